@@ -1,0 +1,1 @@
+//! Pipelines: scan, filter, join, aggregate and sort.

@@ -1,0 +1,1 @@
+//! SQL scalar functions as Arrow kernels.

@@ -1,0 +1,1 @@
+//! Turns CSV, JSON and Parquet into typed rows.

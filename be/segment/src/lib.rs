@@ -1,0 +1,1 @@
+//! Encodings, the segment file, and filters on encoded blocks.

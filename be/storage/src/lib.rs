@@ -1,0 +1,1 @@
+//! Shards, the write log, key models, flush and compaction.

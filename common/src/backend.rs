@@ -1,0 +1,1 @@
+//! The calls that a frontend makes on a backend to change its data.

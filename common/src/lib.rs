@@ -1,0 +1,21 @@
+//! What every node shares: ids, types, schemas, errors, messages, and the file system and clock seams.
+
+pub mod backend;
+pub mod cast;
+pub mod clock;
+pub mod error;
+pub mod fs;
+pub mod ids;
+pub mod manifest;
+pub mod partition;
+pub mod password;
+pub mod schema;
+pub mod session;
+pub mod text;
+pub mod time_zone;
+pub mod types;
+pub mod value;
+
+pub use error::{Error, ErrorKind, Result};
+pub use types::DataType;
+pub use value::Value;

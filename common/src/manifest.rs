@@ -1,0 +1,73 @@
+//! What a shard holds. The catalog keeps one manifest for each shard, and a read names the one it wants.
+//!
+//! A manifest is a settled base plus the commits since. The rows it stands for are a pure function of it,
+//! so any replica that has its files gives the same answer.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{FileId, PartitionId, ShardId, TxnId, Version};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShardManifest {
+    pub id: ShardId,
+    /// Rises when a flush or compaction replaces the base. Row addresses hold only within one epoch.
+    pub epoch: u64,
+    /// The version that `base` stands for.
+    pub base_version: Version,
+    /// Resolved rows: on keyed tables, no key is live twice.
+    pub base: Arc<Vec<SegmentMeta>>,
+    /// The commits after `base_version`, oldest first, one version each.
+    pub pending: imbl::Vector<Arc<Commit>>,
+}
+
+impl ShardManifest {
+    pub fn version(&self) -> Version {
+        Version(self.base_version.0 + self.pending.len() as u64)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SegmentMeta {
+    pub file: FileId,
+    pub partition: PartitionId,
+    pub rows: u32,
+    pub bytes: u64,
+    pub delete_marks: Option<DeleteMarksMeta>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeleteMarksMeta {
+    pub file: FileId,
+    pub rows: u32,
+}
+
+/// What one transaction did to one shard.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub txn: TxnId,
+    /// Applied in order.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// Rows or delete marks in the write log.
+    LogBatch { batch: FileId, rows: u32, bytes: u64 },
+    /// Rows of a large load.
+    Segment(SegmentMeta),
+    /// Delete marks of a large statement.
+    DeleteMarks(DeleteMarksMeta),
+    /// Every row of these partitions goes: `TRUNCATE`, `DROP PARTITION` or an overwrite.
+    Clear(Vec<PartitionId>),
+}
+
+/// Where a row lies in one epoch of its shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RowAddress {
+    pub shard: ShardId,
+    /// The part's place in the shard's view at the statement's snapshot.
+    pub part: u32,
+    pub row: u32,
+}

@@ -1,0 +1,4 @@
+//! The Raft state machine that says what exists.
+
+pub mod ddl;
+pub mod state;

@@ -1,0 +1,1 @@
+//! Parses the StarRocks and Doris dialects.

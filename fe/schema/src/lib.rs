@@ -1,0 +1,1 @@
+//! DDL, SHOW, session variables and information_schema.

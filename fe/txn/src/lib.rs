@@ -1,0 +1,1 @@
+//! Commits writes and schedules flush, compaction and file removal.
