@@ -1,18 +1,24 @@
 //! One version of the catalog. A clone shares all that did not change, so every query can hold its own.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::{DatabaseId, NodeId, TableId};
+use staffa_common::ids::{ColumnId, DatabaseId, FileId, NodeId, PartitionId, ShardId, TableId, TxnId, Version};
 use staffa_common::manifest::ShardManifest;
 use staffa_common::partition::{Distribution, Partition, Partitioning};
 use staffa_common::password::PasswordHash;
 use staffa_common::schema::TableSchema;
 use staffa_common::{Error, ErrorKind, Result};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+use crate::garbage::{Garbage, files_of};
+use crate::transactions::Transactions;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CatalogState {
+    /// Rises with each entry of commands that is applied.
+    pub version: u64,
     /// Rises when a database, table, column, view or setting changes, but not with data or partitions.
     pub definitions_version: u64,
     pub databases: OrdMap<String, Database>,
@@ -21,6 +27,31 @@ pub struct CatalogState {
     /// Values given by `SET GLOBAL`, as text, under lower-case names.
     pub globals: OrdMap<String, String>,
     pub backends: OrdMap<NodeId, BackendInfo>,
+    /// The latest time that a leader logged. It never falls.
+    pub(crate) logged_micros: i64,
+    /// The next id for a database, table, partition or shard.
+    pub(crate) next_id: u64,
+    pub(crate) transactions: Transactions,
+    pub(crate) garbage: Garbage,
+}
+
+impl Default for CatalogState {
+    /// A new cluster's catalog: no data, and the user `root` with no password.
+    fn default() -> Self {
+        Self {
+            version: 0,
+            definitions_version: 0,
+            databases: OrdMap::new(),
+            tables: OrdMap::new(),
+            users: OrdMap::unit("root".to_owned(), PasswordHash::of(b"")),
+            globals: OrdMap::new(),
+            backends: OrdMap::new(),
+            logged_micros: 0,
+            next_id: 1,
+            transactions: Transactions::default(),
+            garbage: Garbage::default(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,9 +88,23 @@ pub struct Table {
     pub definition: Arc<TableDefinition>,
     /// Range partitions are in rising order. No two overlap.
     pub partitions: Arc<Vec<Partition>>,
-    /// One for each bucket, in bucket order.
+    /// One for each bucket, in bucket order. Their ids are consecutive.
     pub shards: imbl::Vector<Shard>,
     pub created_micros: i64,
+    /// Above the id of every column that the table ever had. An added column's id may not be lower.
+    pub next_column_id: ColumnId,
+    /// The ids in `partitions`, so that a commit need not search them.
+    pub(crate) partition_ids: OrdSet<PartitionId>,
+}
+
+impl Table {
+    /// The shard's place in `shards`.
+    pub fn bucket_of(&self, shard: ShardId) -> Result<usize> {
+        let bucket = shard.0.checked_sub(self.shards[0].manifest.id.0).map(|bucket| bucket as usize);
+        bucket
+            .filter(|&bucket| bucket < self.shards.len())
+            .ok_or_else(|| Error::new(ErrorKind::Conflict, format!("shard {shard} is not part of table {}", self.id)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,11 +121,15 @@ pub struct TableDefinition {
 pub struct Shard {
     pub replicas: Vec<NodeId>,
     pub manifest: ShardManifest,
+    /// The version made by the latest conditional commit, which may name rows by their place.
+    pub(crate) last_conditional: Version,
 }
 
 impl CatalogState {
     pub fn database(&self, name: &str) -> Result<&Database> {
-        self.databases.get(name).ok_or_else(|| Error::new(ErrorKind::UnknownDatabase, format!("Unknown database '{name}'")))
+        self.databases
+            .get(name)
+            .ok_or_else(|| Error::new(ErrorKind::UnknownDatabase, format!("Unknown database '{name}'")))
     }
 
     pub fn relation(&self, database: &str, name: &str) -> Result<&Relation> {
@@ -93,5 +142,37 @@ impl CatalogState {
             Relation::Table(id) => Ok(&self.tables[id]),
             Relation::View(_) => Err(Error::invalid(format!("'{database}.{name}' is a view, not a table"))),
         }
+    }
+
+    pub fn table_by_id(&self, id: TableId) -> Result<&Arc<Table>> {
+        self.tables.get(&id).ok_or_else(|| Error::new(ErrorKind::UnknownTable, format!("table {id} has been dropped")))
+    }
+
+    /// Whether an entry has ruled that this transaction, unless it has committed, never will.
+    pub fn is_fenced(&self, txn: TxnId) -> bool {
+        self.transactions.is_fenced(txn)
+    }
+
+    /// Whether this transaction committed. This is remembered for at least three days.
+    pub fn is_committed(&self, txn: TxnId) -> bool {
+        self.transactions.is_committed(txn)
+    }
+
+    /// Every file and log batch that a manifest of this version names.
+    pub fn live_files(&self) -> BTreeSet<FileId> {
+        let shards = self.tables.values().flat_map(|table| &table.shards);
+        shards.flat_map(|shard| files_of(&shard.manifest.base, &shard.manifest.pending)).collect()
+    }
+
+    pub(crate) fn table_mut(&mut self, id: TableId) -> Result<&mut Table> {
+        self.table_by_id(id)?;
+        Ok(Arc::make_mut(&mut self.tables[&id]))
+    }
+
+    /// Takes `count` consecutive ids and returns the first.
+    pub(crate) fn take_ids(&mut self, count: usize) -> u64 {
+        let first = self.next_id;
+        self.next_id += count as u64;
+        first
     }
 }

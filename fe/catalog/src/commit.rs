@@ -1,0 +1,162 @@
+//! Changes to data: a commit adds to shards' manifests, and a rewrite settles one into a new base.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use staffa_common::ids::{DatabaseId, NodeId, PartitionId, ShardId, TableId, TxnId, Version};
+use staffa_common::manifest::{Commit, SegmentMeta, Step};
+use staffa_common::{Error, ErrorKind, Result};
+
+use crate::garbage::{files_in, files_of};
+use crate::state::{CatalogState, Shard, Table};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommitRequest {
+    pub txn: TxnId,
+    pub database: DatabaseId,
+    /// A client's label. A generated one needs no record.
+    pub label: Option<String>,
+    pub tables: Vec<TableCommit>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableCommit {
+    pub table: TableId,
+    pub schema_version: u32,
+    /// The partitions written to, which must still exist.
+    pub partitions: Vec<PartitionId>,
+    /// Shards that must still be at this version and epoch. Any entry here makes the commit conditional.
+    pub unchanged: Vec<(ShardId, Version, u64)>,
+    pub shards: Vec<ShardCommit>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShardCommit {
+    pub shard: ShardId,
+    /// The backends on which the steps' files are durable.
+    pub holders: Vec<NodeId>,
+    /// Shards of one request may name the same file. It becomes garbage when the last of them lets go.
+    pub steps: Vec<Step>,
+}
+
+/// The result of a flush or compaction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rewrite {
+    pub txn: TxnId,
+    pub table: TableId,
+    pub shard: ShardId,
+    /// The epoch that was read.
+    pub epoch: u64,
+    /// The version that `base` stands for.
+    pub upto: Version,
+    /// May keep files of the old base and of the commits up to `upto`.
+    pub base: Vec<SegmentMeta>,
+    pub holders: Vec<NodeId>,
+    /// Whether conditional commits on this shard name rows by their place, which a rewrite changes.
+    pub positional: bool,
+}
+
+impl CatalogState {
+    pub(crate) fn commit(&mut self, request: CommitRequest) -> Result<()> {
+        let txn = request.txn;
+        self.transactions.commit(txn)?;
+        let shards = request.tables.iter().flat_map(|table| &table.shards);
+        self.garbage.note_shared(
+            shards.flat_map(|shard| shard.steps.iter().flat_map(files_in).collect::<BTreeSet<_>>()).collect(),
+        );
+        for change in request.tables {
+            let table = self.table_mut(change.table)?;
+            table.check_unchanged(&change)?;
+            for ShardCommit { shard, holders, steps } in change.shards {
+                let bucket = table.bucket_of(shard)?;
+                let shard = &mut table.shards[bucket];
+                shard.check_majority(&holders)?;
+                shard.manifest.pending.push_back(Arc::new(Commit { txn, steps }));
+                if !change.unchanged.is_empty() {
+                    shard.last_conditional = shard.manifest.version();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn rewrite(&mut self, rewrite: Rewrite) -> Result<()> {
+        let Rewrite { txn, table, shard: id, epoch, upto, base, holders, positional } = rewrite;
+        // One job may rewrite several shards. The epoch keeps it from rewriting one twice.
+        if !self.transactions.is_committed(txn) {
+            self.transactions.commit(txn)?;
+        }
+        let table = self.table_mut(table)?;
+        let bucket = table.bucket_of(id)?;
+        let shard = &mut table.shards[bucket];
+        if shard.manifest.epoch != epoch {
+            return Err(conflict(format!("shard {id} was rewritten by another job")));
+        }
+        if positional && shard.last_conditional > upto {
+            return Err(conflict(format!("a commit after version {upto} names rows of shard {id} by their place")));
+        }
+        shard.check_majority(&holders)?;
+        let manifest = &mut shard.manifest;
+        if !(manifest.base_version..=manifest.version()).contains(&upto) {
+            return Err(Error::invalid(format!("epoch {epoch} of shard {id} has no version {upto}")));
+        }
+        let later = manifest.pending.split_off((upto.0 - manifest.base_version.0) as usize);
+        let mut released: BTreeSet<_> = files_of(&manifest.base, &manifest.pending).collect();
+        for kept in files_of(&base, &later) {
+            released.remove(&kept);
+        }
+        manifest.epoch += 1;
+        manifest.base_version = upto;
+        manifest.base = Arc::new(base);
+        manifest.pending = later;
+        self.garbage.release(released, self.version);
+        Ok(())
+    }
+
+    /// Removes every row of `partitions`, as a commit of its own to each shard.
+    pub(crate) fn clear(&mut self, table: TableId, partitions: Vec<PartitionId>) -> Result<()> {
+        let commit = Arc::new(Commit { txn: self.transactions.commit_new(), steps: vec![Step::Clear(partitions)] });
+        for shard in self.table_mut(table)?.shards.iter_mut() {
+            shard.manifest.pending.push_back(commit.clone());
+        }
+        Ok(())
+    }
+}
+
+impl Table {
+    fn check_unchanged(&self, change: &TableCommit) -> Result<()> {
+        if self.definition.schema.version != change.schema_version {
+            return Err(conflict("the table's columns changed during the write"));
+        }
+        if let Some(id) = change.partitions.iter().find(|id| !self.partition_ids.contains(*id)) {
+            return Err(conflict(format!("partition {id} was dropped during the write")));
+        }
+        for &(shard, version, epoch) in &change.unchanged {
+            let manifest = &self.shards[self.bucket_of(shard)?].manifest;
+            if (manifest.version(), manifest.epoch) != (version, epoch) {
+                return Err(conflict(format!("shard {shard} changed after the statement read it")));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Shard {
+    fn check_majority(&self, holders: &[NodeId]) -> Result<()> {
+        let (id, replicas) = (self.manifest.id, self.replicas.len());
+        let held = self.replicas.iter().filter(|replica| holders.contains(replica)).count();
+        if held * 2 > replicas {
+            Ok(())
+        } else if holders.iter().any(|holder| !self.replicas.contains(holder)) {
+            Err(conflict(format!("the replicas of shard {id} moved during the write")))
+        } else {
+            let message = format!("only {held} of the {replicas} replicas of shard {id} hold the write");
+            Err(Error::new(ErrorKind::Unavailable, message))
+        }
+    }
+}
+
+pub(crate) fn conflict(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Conflict, message)
+}

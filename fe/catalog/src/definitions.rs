@@ -1,0 +1,210 @@
+//! Applies DDL: the checks that need the current state, and the placement of new shards.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use staffa_common::ids::{ColumnId, DatabaseId, NodeId, ShardId, TableId, Version};
+use staffa_common::manifest::ShardManifest;
+use staffa_common::partition::{Distribution, PartitionBounds, Partitioning};
+use staffa_common::schema::TableSchema;
+use staffa_common::{Error, ErrorKind, Result};
+
+use crate::commit::conflict;
+use crate::ddl::{Ddl, MAX_BUCKETS, NewPartition, NewTable};
+use crate::garbage::files_of;
+use crate::state::{CatalogState, Database, Relation, Shard, Table, TableDefinition, View};
+
+const REPLICAS: usize = 3;
+
+impl CatalogState {
+    pub(crate) fn alter(&mut self, ddl: Ddl) -> Result<()> {
+        if !matches!(ddl, Ddl::AddPartitions { .. } | Ddl::DropPartition { .. } | Ddl::Truncate { .. }) {
+            self.definitions_version += 1;
+        }
+        match ddl {
+            Ddl::CreateDatabase { name } => self.create_database(name)?,
+            Ddl::DropDatabase { name } => self.drop_database(&name)?,
+            Ddl::CreateTable(table) => self.create_table(table)?,
+            Ddl::DropTable { database, name } => {
+                self.retire_table(self.table(&database, &name)?.id);
+                self.unbind(&database, &name)?;
+            }
+            Ddl::CreateView { database, name, view, replace } => self.create_view(&database, name, view, replace)?,
+            Ddl::DropView { database, name } => {
+                if let Relation::Table(_) = self.unbind(&database, &name)? {
+                    return Err(Error::invalid(format!("'{database}.{name}' is a table, not a view")));
+                }
+            }
+            Ddl::Rename { database, from, to } => self.rename(&database, &from, to)?,
+            Ddl::SetSchema { table, schema } => self.table_mut(table)?.set_schema(schema)?,
+            Ddl::AddPartitions { table, partitions } => self.add_partitions(table, partitions)?,
+            Ddl::DropPartition { table, name } => self.drop_partition(table, name)?,
+            Ddl::Truncate { table, partitions } => self.truncate(table, partitions)?,
+            Ddl::SetPassword { user, password } => {
+                *self.users.get_mut(&user).ok_or_else(|| Error::invalid(format!("Unknown user '{user}'")))? = password;
+            }
+            Ddl::SetGlobal { name, value: Some(value) } => drop(self.globals.insert(name.to_lowercase(), value)),
+            Ddl::SetGlobal { name, value: None } => drop(self.globals.remove(&name.to_lowercase())),
+        }
+        Ok(())
+    }
+
+    fn create_database(&mut self, name: String) -> Result<()> {
+        if self.databases.contains_key(&name) {
+            return Err(Error::new(ErrorKind::DatabaseExists, format!("Database '{name}' already exists")));
+        }
+        let id = DatabaseId(self.take_ids(1));
+        self.databases.insert(name, Database { id, relations: OrdMap::new() });
+        Ok(())
+    }
+
+    fn drop_database(&mut self, name: &str) -> Result<()> {
+        for relation in self.database(name)?.relations.clone().values() {
+            if let Relation::Table(id) = relation {
+                self.retire_table(*id);
+            }
+        }
+        self.databases.remove(name);
+        Ok(())
+    }
+
+    fn create_table(&mut self, new: NewTable) -> Result<()> {
+        let NewTable { database, name, definition, mut partitions, buckets } = new;
+        let id = TableId(self.take_ids(1));
+        self.bind(&database, name.clone(), Relation::Table(id))?;
+        if definition.partitioning == Partitioning::None {
+            partitions.push(NewPartition { name, bounds: PartitionBounds::All });
+        }
+        let table = Table {
+            id,
+            next_column_id: check_columns(&definition)?,
+            definition: Arc::new(definition),
+            partitions: Arc::default(),
+            partition_ids: Default::default(),
+            shards: self.new_shards(buckets)?,
+            created_micros: self.logged_micros,
+        };
+        self.tables.insert(id, Arc::new(table));
+        self.add_partitions(id, partitions)
+    }
+
+    fn new_shards(&mut self, buckets: Option<u32>) -> Result<imbl::Vector<Shard>> {
+        if self.backends.is_empty() {
+            return Err(Error::new(ErrorKind::Unavailable, "no backend has joined the cluster to hold the table"));
+        }
+        let buckets = buckets.unwrap_or(MAX_BUCKETS.min(self.backends.len() as u32));
+        if !(1..=MAX_BUCKETS).contains(&buckets) {
+            let kind = if buckets == 0 { ErrorKind::Invalid } else { ErrorKind::LimitExceeded };
+            return Err(Error::new(kind, format!("a table has from 1 to {MAX_BUCKETS} buckets, not {buckets}")));
+        }
+        let first = self.take_ids(buckets as usize);
+        let placed_before: usize = self.tables.values().map(|table| table.shards.len()).sum();
+        let shards = (0..buckets).map(|bucket| Shard {
+            replicas: self.choose_replicas(placed_before + bucket as usize),
+            manifest: ShardManifest {
+                id: ShardId(first + u64::from(bucket)),
+                epoch: 0,
+                base_version: Version(0),
+                base: Arc::default(),
+                pending: imbl::Vector::new(),
+            },
+            last_conditional: Version(0),
+        });
+        Ok(shards.collect())
+    }
+
+    /// Backends take turns to come first, and no zone gets a second replica before every zone has one.
+    fn choose_replicas(&self, turn: usize) -> Vec<NodeId> {
+        let mut backends: Vec<_> = self.backends.iter().collect();
+        backends.rotate_left(turn % self.backends.len());
+        let mut seen_in_zone = BTreeMap::new();
+        let mut ranked = Vec::new();
+        for (node, info) in backends {
+            let seen = seen_in_zone.entry(&info.zone).or_insert(0);
+            *seen += 1;
+            ranked.push((*seen, *node));
+        }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.into_iter().take(REPLICAS).map(|(_, node)| node).collect()
+    }
+
+    fn retire_table(&mut self, id: TableId) {
+        let table = self.tables.remove(&id).expect("a name is bound to a table that exists");
+        for Shard { manifest, .. } in &table.shards {
+            self.garbage.release(files_of(&manifest.base, &manifest.pending).collect::<BTreeSet<_>>(), self.version);
+        }
+    }
+
+    fn create_view(&mut self, database: &str, name: String, view: View, replace: bool) -> Result<()> {
+        if replace && let Ok(Relation::View(_)) = self.relation(database, &name) {
+            self.unbind(database, &name)?;
+        }
+        self.bind(database, name, Relation::View(Arc::new(view)))
+    }
+
+    fn rename(&mut self, database: &str, from: &str, to: String) -> Result<()> {
+        let relation = self.unbind(database, from)?;
+        if let Relation::Table(id) = relation
+            && self.tables[&id].definition.partitioning == Partitioning::None
+        {
+            Arc::make_mut(&mut self.table_mut(id)?.partitions)[0].name.clone_from(&to);
+        }
+        self.bind(database, to, relation)
+    }
+
+    fn bind(&mut self, database: &str, name: String, relation: Relation) -> Result<()> {
+        if self.database(database)?.relations.contains_key(&name) {
+            return Err(Error::new(ErrorKind::TableExists, format!("Table '{database}.{name}' already exists")));
+        }
+        self.databases[database].relations.insert(name, relation);
+        Ok(())
+    }
+
+    fn unbind(&mut self, database: &str, name: &str) -> Result<Relation> {
+        let relation = self.relation(database, name)?.clone();
+        self.databases[database].relations.remove(name);
+        Ok(relation)
+    }
+}
+
+impl Table {
+    fn set_schema(&mut self, schema: TableSchema) -> Result<()> {
+        let old = &self.definition.schema;
+        if schema.version != old.version + 1 {
+            return Err(conflict("another statement changed the table's columns"));
+        }
+        // Old segments still hold a dropped column's values under its id.
+        let old_ids = column_ids(old);
+        let mut added = schema.columns.iter().filter(|column| !old_ids.contains(&column.id));
+        if let Some(column) = added.find(|column| column.id < self.next_column_id) {
+            return Err(Error::invalid(format!("column '{}' takes the id of a dropped column", column.name)));
+        }
+        Arc::make_mut(&mut self.definition).schema = Arc::new(schema);
+        self.next_column_id = self.next_column_id.max(check_columns(&self.definition)?);
+        Ok(())
+    }
+}
+
+/// Checks that the table has every column that its definition names. Returns the id after the greatest.
+fn check_columns(definition: &TableDefinition) -> Result<ColumnId> {
+    let schema = &definition.schema;
+    let ids = column_ids(schema);
+    let bucket_key = match &definition.distribution {
+        Distribution::Hash(columns) => columns.as_slice(),
+        Distribution::Random => &[],
+    };
+    let named =
+        [&schema.key, &schema.sort_key, schema.sequence.as_slice(), definition.partitioning.columns(), bucket_key];
+    if let Some(id) = named.into_iter().flatten().find(|id| !ids.contains(id)) {
+        return Err(Error::invalid(format!("the table's keys need column {id}, which it would not have")));
+    }
+    match ids.last() {
+        Some(last) if ids.len() == schema.columns.len() => Ok(ColumnId(last.0 + 1)),
+        _ => Err(Error::invalid("a table needs at least one column, and each column its own id")),
+    }
+}
+
+fn column_ids(schema: &TableSchema) -> BTreeSet<ColumnId> {
+    schema.columns.iter().map(|column| column.id).collect()
+}

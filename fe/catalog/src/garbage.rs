@@ -1,0 +1,66 @@
+//! Files that no manifest names any more. Only an entry puts a file here, and only a file here may be deleted.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, Vector};
+use serde::{Deserialize, Serialize};
+use staffa_common::ids::FileId;
+use staffa_common::manifest::{Commit, SegmentMeta, Step};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Garbage {
+    /// Each file, with the catalog version from which on nothing names it.
+    retired: OrdMap<FileId, u64>,
+    /// For the files that several shards name, how many do beyond the first.
+    further_shards: OrdMap<FileId, u32>,
+}
+
+impl Garbage {
+    /// Takes a commit's files, each once for every shard that names it.
+    pub fn note_shared(&mut self, mut files: Vec<FileId>) {
+        files.sort_unstable();
+        for same in files.chunk_by(FileId::eq).filter(|same| same.len() > 1) {
+            self.further_shards.insert(same[0], same.len() as u32 - 1);
+        }
+    }
+
+    /// Notes that one shard no longer names these distinct files, from `version` on.
+    pub fn release(&mut self, files: impl IntoIterator<Item = FileId>, version: u64) {
+        for file in files {
+            match self.further_shards.remove(&file) {
+                None => _ = self.retired.insert(file, version),
+                Some(1) => {}
+                Some(further) => _ = self.further_shards.insert(file, further - 1),
+            }
+        }
+    }
+
+    pub fn retired_by(&self, version: u64) -> Vec<FileId> {
+        self.retired.iter().filter(|(_, since)| **since <= version).map(|(file, _)| *file).collect()
+    }
+
+    pub fn forget(&mut self, files: &[FileId]) {
+        for file in files {
+            self.retired.remove(file);
+        }
+    }
+}
+
+pub(crate) fn files_of(base: &[SegmentMeta], commits: &Vector<Arc<Commit>>) -> impl Iterator<Item = FileId> {
+    let steps = commits.iter().flat_map(|commit| &commit.steps);
+    base.iter().flat_map(segment_files).flatten().chain(steps.flat_map(files_in))
+}
+
+pub(crate) fn files_in(step: &Step) -> impl Iterator<Item = FileId> {
+    let files = match step {
+        Step::LogBatch { batch, .. } => [Some(*batch), None],
+        Step::Segment(segment) => segment_files(segment),
+        Step::DeleteMarks(marks) => [Some(marks.file), None],
+        Step::Clear(_) => [None, None],
+    };
+    files.into_iter().flatten()
+}
+
+fn segment_files(segment: &SegmentMeta) -> [Option<FileId>; 2] {
+    [Some(segment.file), segment.delete_marks.map(|marks| marks.file)]
+}

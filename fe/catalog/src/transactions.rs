@@ -1,0 +1,136 @@
+//! Transaction ids: which are reserved, and how each ended. A transaction commits or aborts, never both.
+//!
+//! Ids are handed out in order and most commit, so runs of ids take the place of a record for each.
+
+use std::ops::Range;
+
+use imbl::{OrdMap, Vector};
+use serde::{Deserialize, Serialize};
+use staffa_common::ids::TxnId;
+use staffa_common::types::MICROS_PER_DAY;
+use staffa_common::{Error, Result};
+
+use crate::commit::conflict;
+
+const IDS_PER_RESERVATION: u64 = 10_000;
+/// How long a frontend hands out ids from one reservation.
+pub(crate) const RESERVATION_USE_MICROS: i64 = MICROS_PER_DAY / 24;
+/// After this long a reservation's ids are fenced and their outcomes forgotten. It outlasts their labels.
+const RESERVATION_MEMORY_MICROS: i64 = 7 * MICROS_PER_DAY;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Transactions {
+    next: u64,
+    fenced_below: u64,
+    forgotten_below: u64,
+    committed: Runs,
+    aborted: Runs,
+    /// When each remembered reservation was made, and where it ends. Oldest first.
+    reservations: Vector<(i64, u64)>,
+}
+
+impl Default for Transactions {
+    fn default() -> Self {
+        let (committed, aborted) = Default::default();
+        Self { next: 1, fenced_below: 1, forgotten_below: 1, committed, aborted, reservations: Vector::new() }
+    }
+}
+
+impl Transactions {
+    pub fn next(&self) -> TxnId {
+        TxnId(self.next)
+    }
+
+    pub fn is_fenced(&self, txn: TxnId) -> bool {
+        txn.0 < self.fenced_below
+    }
+
+    pub fn is_committed(&self, txn: TxnId) -> bool {
+        self.committed.contains(txn.0)
+    }
+
+    pub fn reserve(&mut self, now_micros: i64) -> Range<u64> {
+        while let Some(&(made, end)) = self.reservations.front()
+            && now_micros - made >= RESERVATION_MEMORY_MICROS
+        {
+            self.reservations.pop_front();
+            self.fence(TxnId(end));
+            self.committed.forget_below(end);
+            self.forgotten_below = end;
+        }
+        let ids = self.next..self.next + IDS_PER_RESERVATION;
+        self.next = ids.end;
+        self.reservations.push_back((now_micros, ids.end));
+        ids
+    }
+
+    pub fn fence(&mut self, below: TxnId) {
+        self.fenced_below = below.0.clamp(self.fenced_below, self.next);
+        self.aborted.forget_below(self.fenced_below);
+    }
+
+    pub fn commit(&mut self, txn: TxnId) -> Result<()> {
+        self.check_reserved(txn)?;
+        // Not a conflict, which would invite the caller to write the rows again.
+        if self.is_committed(txn) {
+            return Err(Error::invalid(format!("transaction {txn} has already committed")));
+        }
+        if self.is_fenced(txn) || self.aborted.contains(txn.0) {
+            return Err(conflict(format!("transaction {txn} was aborted")));
+        }
+        self.committed.insert(txn.0);
+        Ok(())
+    }
+
+    /// Commits a transaction that the catalog itself makes.
+    pub fn commit_new(&mut self) -> TxnId {
+        let txn = self.next();
+        self.next += 1;
+        self.committed.insert(txn.0);
+        txn
+    }
+
+    pub fn abort(&mut self, txn: TxnId) -> Result<()> {
+        self.check_reserved(txn)?;
+        if self.is_committed(txn) {
+            return Err(conflict(format!("transaction {txn} has committed, so it cannot be aborted")));
+        }
+        if txn.0 < self.forgotten_below {
+            return Err(conflict(format!("transaction {txn} is too old to tell whether it committed")));
+        }
+        if !self.is_fenced(txn) && !self.aborted.contains(txn.0) {
+            self.aborted.insert(txn.0);
+        }
+        Ok(())
+    }
+
+    fn check_reserved(&self, txn: TxnId) -> Result<()> {
+        if txn.0 < self.next { Ok(()) } else { Err(Error::invalid(format!("transaction id {txn} was never reserved"))) }
+    }
+}
+
+/// A set of ids, as a map from the first of each run to the one after its last.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Runs(OrdMap<u64, u64>);
+
+impl Runs {
+    fn contains(&self, id: u64) -> bool {
+        self.0.get_prev(&id).is_some_and(|(_, &end)| id < end)
+    }
+
+    /// `id` must not be in the set.
+    fn insert(&mut self, id: u64) {
+        let start = self.0.get_prev(&id).filter(|(_, end)| **end == id).map_or(id, |(&start, _)| start);
+        let end = self.0.remove(&(id + 1)).unwrap_or(id + 1);
+        self.0.insert(start, end);
+    }
+
+    /// Drops the runs that lie wholly below `id`.
+    fn forget_below(&mut self, id: u64) {
+        while let Some(&(start, end)) = self.0.get_min()
+            && end <= id
+        {
+            self.0.remove(&start);
+        }
+    }
+}
