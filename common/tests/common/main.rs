@@ -1,0 +1,4 @@
+//! Tests of the shared types.
+
+mod cast;
+mod text;
