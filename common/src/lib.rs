@@ -9,6 +9,7 @@ pub mod ids;
 pub mod manifest;
 pub mod partition;
 pub mod password;
+pub mod rows;
 pub mod schema;
 pub mod session;
 pub mod text;

@@ -26,6 +26,12 @@ impl ShardManifest {
     pub fn version(&self) -> Version {
         Version(self.base_version.0 + self.pending.len() as u64)
     }
+
+    /// Every file and log batch that a reader of this manifest needs.
+    pub fn files(&self) -> impl Iterator<Item = FileId> {
+        let steps = self.pending.iter().flat_map(|commit| &commit.steps);
+        self.base.iter().flat_map(SegmentMeta::files).chain(steps.filter_map(Step::file))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +40,15 @@ pub struct SegmentMeta {
     pub partition: PartitionId,
     pub rows: u32,
     pub bytes: u64,
+    /// What the rows take once decoded, which bounds the memory of a merge.
+    pub plain_bytes: u64,
     pub delete_marks: Option<DeleteMarksMeta>,
+}
+
+impl SegmentMeta {
+    pub fn files(&self) -> impl Iterator<Item = FileId> + use<> {
+        std::iter::once(self.file).chain(self.delete_marks.map(|marks| marks.file))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,7 +61,7 @@ pub struct DeleteMarksMeta {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Commit {
     pub txn: TxnId,
-    /// Applied in order.
+    /// Applied in order, except that delete marks go first: they address the rows from before the commit.
     pub steps: Vec<Step>,
 }
 
@@ -61,6 +75,18 @@ pub enum Step {
     DeleteMarks(DeleteMarksMeta),
     /// Every row of these partitions goes: `TRUNCATE`, `DROP PARTITION` or an overwrite.
     Clear(Vec<PartitionId>),
+}
+
+impl Step {
+    /// A step's segment has no delete marks, so a step names one file at most.
+    pub fn file(&self) -> Option<FileId> {
+        match self {
+            Self::LogBatch { batch, .. } => Some(*batch),
+            Self::Segment(segment) => Some(segment.file),
+            Self::DeleteMarks(marks) => Some(marks.file),
+            Self::Clear(_) => None,
+        }
+    }
 }
 
 /// Where a row lies in one epoch of its shard.

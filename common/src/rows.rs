@@ -1,0 +1,46 @@
+//! Measures and hashes of whole arrays, for both ends of a write.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::DataType as ArrowType;
+
+use crate::Value;
+use crate::partition::{bucket_hash, bucket_hash_bytes, bucket_hash_int};
+use crate::value::{byte_views, map_integers};
+
+/// The bytes that these columns need, leaving out the buffers that a slice or a view merely keeps alive.
+pub fn plain_bytes(columns: &[ArrayRef]) -> usize {
+    let bytes = |array: &ArrayRef| match array.data_type() {
+        ArrowType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
+        ArrowType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        other => other.primitive_width().unwrap_or(1) * array.len(),
+    };
+    columns.iter().map(bytes).sum()
+}
+
+/// [`bucket_hash`] of each row, starting from `seed`. There must be at least one column.
+pub fn hash_rows(seed: u64, columns: &[ArrayRef]) -> Vec<u64> {
+    let mut hashes = vec![seed; columns[0].len()];
+    for array in columns {
+        match array.data_type() {
+            ArrowType::Utf8View | ArrowType::BinaryView => {
+                for (hash, bytes) in hashes.iter_mut().zip(&byte_views(array)) {
+                    *hash = bucket_hash_bytes(*hash, bytes.unwrap_or_default());
+                }
+            }
+            ArrowType::Float32 | ArrowType::Float64 => {
+                for (row, hash) in hashes.iter_mut().enumerate() {
+                    *hash = bucket_hash(*hash, &Value::from_array(array, row));
+                }
+            }
+            _ => {
+                let (nulls, mut row) = (array.nulls(), 0);
+                hashes = map_integers(array, |value| {
+                    let (hash, is_null) = (hashes[row], nulls.is_some_and(|nulls| nulls.is_null(row)));
+                    row += 1;
+                    if is_null { bucket_hash(hash, &Value::Null) } else { bucket_hash_int(hash, value) }
+                });
+            }
+        }
+    }
+    hashes
+}
