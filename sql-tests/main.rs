@@ -1,0 +1,11 @@
+//! Tests that drive real `staffa` processes through their ports.
+
+mod cancellation;
+mod client;
+mod command_line;
+mod differential;
+mod durability;
+mod node;
+mod process;
+mod sessions;
+mod slt;

@@ -1,0 +1,33 @@
+//! The `staffa` command as a newcomer runs it.
+
+use tempfile::TempDir;
+
+use crate::node::Node;
+use crate::process::{Process, wait_for};
+
+#[test]
+fn the_demo_prints_the_known_answers() {
+    let data_dir = TempDir::new().unwrap();
+    let mut demo = Process::spawn(&["demo", "--exit"], data_dir.path());
+    assert!(wait_for("the demo to end", || demo.exit_status()).success());
+    let printed = demo.stdout().replace(',', "");
+    for (origin, flights) in [("EWR", "120835"), ("JFK", "111279"), ("LGA", "104662")] {
+        assert!(printed.lines().any(|line| line.contains(origin) && line.contains(flights)), "{printed}");
+    }
+}
+
+#[test]
+fn a_second_server_refuses_a_folder_in_use() {
+    let (mut node, mut client) = Node::with_database();
+    client.run("CREATE TABLE t (id INT)");
+    client.run("INSERT INTO t VALUES (1)");
+    let mut second = Process::spawn(&["serve"], node.data_dir());
+    let status = wait_for("the second server to stop", || {
+        assert_eq!(second.stdout(), "");
+        second.exit_status()
+    });
+    assert!(!status.success() && second.stderr().contains(node.data_dir().to_str().unwrap()));
+    client.run("INSERT INTO t VALUES (2)");
+    node.restart();
+    assert_eq!(node.ports.client_in("test").lines("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+}
