@@ -1,0 +1,123 @@
+"""The command line."""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable, Collection
+from decimal import Decimal
+from pathlib import Path
+
+from benchmark import REPOSITORY, note, suites
+from benchmark.answers import reference_answer
+from benchmark.engines import Engine
+from benchmark.engines.peers import PEERS, DuckDb
+from benchmark.engines.server import idle_bytes
+from benchmark.engines.staffa import INTERFACES, Staffa
+from benchmark.measure import Results, ensure_loaded, measure
+from benchmark.report import print_report
+
+STORES = [Staffa.store, *PEERS]
+SUITES: dict[str, Callable[[argparse.Namespace], suites.Suite]] = {
+    "tpch": lambda options: suites.tpch(Decimal(str(options.scale))),
+    "ad_events": lambda options: suites.ad_events(options.rows),
+    "nycflights13": lambda _: suites.nycflights13(),
+}
+
+
+def list_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        chosen = [] if text == "none" else text.split(",")
+        if not set(chosen) <= set(choices):
+            raise argparse.ArgumentTypeError(f"expected 'none' or some of {','.join(choices)}")
+        return list(dict.fromkeys(chosen))
+
+    return parse
+
+
+def numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("tools/bench", description="Checks and times Staffa against its peers.")
+    add = parser.add_argument
+    add("--suite", nargs="+", action="extend", choices=SUITES, help="default: tpch ad_events")
+    add("--scale", type=float, default=1, help="TPC-H's scale factor (default: 1)")
+    add("--rows", type=int, default=20_000_000, help="rows of ad_events (default: 20000000)")
+    add("--peers", type=list_of(PEERS), default=list(PEERS), help=f"some of {','.join(PEERS)} (default: all), or none")
+    add(
+        "--via",
+        type=list_of(INTERFACES),
+        default=["text"],
+        help=f"some of {','.join(INTERFACES)} (default: text), or none to leave Staffa out",
+    )
+    add("--queries", type=numbers, help="their numbers, such as 1,6 (default: all)")
+    add("--holdout", action="store_true", help="run the second set of queries")
+    add("--runs", type=int, default=3, help="timed runs of each query, after one warm-up (default: 3)")
+    add(
+        "--reload",
+        type=list_of(STORES),
+        nargs="?",
+        const=STORES,
+        default=[],
+        metavar="STORES",
+        help=f"load again: all, or some of {','.join(STORES)}",
+    )
+    add("--binary", type=Path, help="use this staffa, and do not build")
+    add("--no-build", action="store_true", help="use target/release/staffa as it is")
+    options = parser.parse_args()
+    if min(options.scale, options.rows, options.runs) <= 0:
+        parser.error("--scale, --rows and --runs must be above 0")
+    if not options.via and not options.peers:
+        parser.error("there is nothing to time")
+    return options
+
+
+def find_binary(options: argparse.Namespace) -> Path:
+    binary: Path = options.binary or REPOSITORY / "target" / "release" / "staffa"
+    if options.via and not options.binary and not options.no_build:
+        subprocess.run(["cargo", "build", "--release"], cwd=REPOSITORY, check=True)
+    if options.via and not binary.is_file():
+        sys.exit(f"{binary} does not exist")
+    return binary.resolve()
+
+
+def run_suite(suite: suites.Suite, binary: Path, options: argparse.Namespace) -> list[Results]:
+    texts = suite.queries(options.holdout)
+    if not texts:
+        sys.exit(f"{suite.name} has no holdout queries")
+    if unknown := set(options.queries or []) - set(texts):
+        sys.exit(f"{suite.name} has no query {min(unknown)}")
+    suite.generate_once()
+    reference = DuckDb(suite)
+    engines: list[Engine] = [Staffa(suite, binary, interface) for interface in options.via]
+    engines += [PEERS[peer](suite) for peer in options.peers]
+    stores = {engine.store: engine for engine in [reference, *engines]}
+    load_seconds = {store: ensure_loaded(engine, store in options.reload) for store, engine in stores.items()}
+    note("Working out the answers")
+    with reference:
+        queries = {
+            number: (texts[number], reference_answer(texts[number], reference.run_with_names))
+            for number in options.queries or texts
+        }
+    results = [measure(engine, load_seconds[engine.store], queries, options.runs) for engine in engines]
+    print_report(suite.label + (" holdout" if options.holdout else ""), results)
+    return results
+
+
+def main() -> int:
+    options = parse_options()
+    binary = find_binary(options)
+    print(f"{os.cpu_count()} cores, {platform.machine()}. Median of {options.runs} warm runs.")
+    if options.via:
+        print(f"Staffa, empty and idle: {idle_bytes(binary) / 1e6:.1f} MB resident.")
+    chosen = [SUITES[name](options) for name in options.suite or ["tpch", "ad_events"]]
+    results = [each for suite in chosen for each in run_suite(suite, binary, options)]
+    # A peer that lacks some SQL is no fault of ours. One that disagrees puts the reference in doubt.
+    faults = [(each.engine, fault) for each in results for fault in each.faults.values()]
+    return int(any(fault.kind == "wrong" or isinstance(engine, Staffa) for engine, fault in faults))
+
+
+sys.exit(main())

@@ -1,0 +1,87 @@
+"""Staffa, through each of its interfaces."""
+
+import json
+import re
+import subprocess
+from base64 import b64encode
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from decimal import Decimal
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import cast
+
+import mysql.connector
+
+from benchmark.answers import Row
+from benchmark.engines import Engine
+from benchmark.engines.server import HOST, Server
+from benchmark.suites import Suite, Table
+
+INTERFACES = ["text", "prepared", "http", "cli"]
+HTTP_HEADERS = {"Authorization": f"Basic {b64encode(b'root:').decode()}", "Content-Type": "application/json"}
+ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "0": "\0"}
+
+
+class Staffa(Engine):
+    store = "staffa"
+
+    def __init__(self, suite: Suite, binary: Path, interface: str) -> None:
+        super().__init__(suite)
+        self.binary, self.interface = binary, interface
+        self.name = "staffa" if interface == "text" else f"staffa:{interface}"
+
+    def open(self, resources: ExitStack) -> None:
+        self.server = Server(self.binary, self.folder, self.suite.folder / "staffa.log", resources)
+        connection = mysql.connector.connect(
+            host=HOST, port=self.server.mysql_port, user="root", ssl_disabled=True, autocommit=True, use_pure=False
+        )
+        resources.enter_context(closing(connection))
+        self.cursors = {"text": connection.cursor(), "prepared": connection.cursor(prepared=True)}
+        self.http = resources.enter_context(closing(HTTPConnection(HOST, self.server.http_port)))
+        if [self.suite.name] not in map(list, self.over_mysql("SHOW DATABASES")):
+            self.over_mysql(f"CREATE DATABASE {self.suite.name}")
+        self.over_mysql(f"USE {self.suite.name}")
+
+    def load(self, table: Table) -> None:
+        self.over_mysql(table.statement)
+        self.command("load", str(table.parquet), "--table", f"{self.suite.name}.{table.name}")
+        self.over_mysql(f"ALTER TABLE {table.name} COMPACT")
+
+    def run(self, statement: str) -> Sequence[Row]:
+        match self.interface:
+            case "http":
+                return self.over_http(statement)
+            case "cli":
+                return self.over_command_line(statement)
+            case protocol:
+                return self.over_mysql(statement, protocol)
+
+    def over_mysql(self, statement: str, protocol: str = "text") -> Sequence[Row]:
+        """A statement is prepared when it first runs, and then only executed."""
+        cursor = self.cursors[protocol]
+        cursor.execute(statement)
+        return cast(list[Row], cursor.fetchall()) if cursor.description else []
+
+    def over_http(self, statement: str) -> Sequence[Row]:
+        request = json.dumps({"query": statement, "database": self.suite.name})
+        self.http.request("POST", "/api/sql", request.encode(), HTTP_HEADERS)
+        reply = self.http.getresponse()
+        if reply.status != 200:
+            raise RuntimeError(f"HTTP {reply.status}: {reply.read().decode()}")
+        return cast(list[Row], json.load(reply, parse_float=Decimal)["rows"])
+
+    def over_command_line(self, statement: str) -> Sequence[Row]:
+        """Into a pipe, the client prints a header and then rows of tab-separated values."""
+        lines = self.command("sql", "--database", self.suite.name, "-e", statement).split("\n")[1:-1]
+        return [[None if field == "NULL" else unescape(field) for field in line.split("\t")] for line in lines]
+
+    def command(self, *arguments: str) -> str:
+        done = subprocess.run([self.binary, *arguments, "--url", self.server.url], capture_output=True, text=True)
+        if done.returncode != 0:
+            raise RuntimeError(f"staffa {arguments[0]}: {done.stderr.strip()}")
+        return done.stdout
+
+
+def unescape(field: str) -> str:
+    return re.sub(r"\\(.)", lambda escape: ESCAPES.get(escape[1], escape[1]), field)
