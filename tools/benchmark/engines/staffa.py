@@ -20,7 +20,7 @@ from benchmark.suites import Suite, Table
 
 INTERFACES = ["text", "prepared", "http", "cli"]
 HTTP_HEADERS = {"Authorization": f"Basic {b64encode(b'root:').decode()}", "Content-Type": "application/json"}
-ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "0": "\0"}
+ESCAPES = {"t": "\t", "n": "\n", "0": "\0"}
 
 
 class Staffa(Engine):
