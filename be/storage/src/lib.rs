@@ -1,1 +1,25 @@
 //! Shards, the write log, key models, flush and compaction.
+//!
+//! [`Storage`] holds immutable files and log batches, and knows nothing of which are committed. Given a shard's
+//! manifest it works out the rows that the manifest stands for: a [`ShardView`].
+
+mod backend;
+mod changes;
+mod collapse;
+mod files;
+mod format;
+mod key_index;
+mod log;
+mod memo;
+mod order;
+mod resolve;
+mod rewrite;
+mod rows;
+mod run;
+mod storage;
+mod store;
+mod view;
+
+pub use changes::{Change, Changes};
+pub use storage::Storage;
+pub use view::{Part, ShardView};

@@ -1,0 +1,126 @@
+//! The key models: how rows with equal keys, oldest first, become one.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType as ArrowType, Float64Type};
+use staffa_common::backend::TabletRows;
+use staffa_common::schema::{Column, Fold, KeyModel, TableSchema};
+use staffa_common::text::format_value;
+use staffa_common::value::{integer_array, map_integers};
+use staffa_common::{DataType, Error, ErrorKind, Result, Value};
+
+use crate::order::SortKey;
+use crate::rows::{DELETES, RESETS, Rows, join};
+
+/// A load's rows for one tablet as a segment holds them: sorted, and on keyed tables with no key twice.
+pub(crate) fn prepare(schema: &TableSchema, tablet: TabletRows) -> Result<Rows> {
+    let is_keyed = schema.model != KeyModel::Duplicate;
+    let mut pieces = vec![Vec::new(); schema.columns.len() + usize::from(is_keyed)];
+    for batch in tablet.batches {
+        pieces.iter_mut().zip(batch.columns()).for_each(|(pieces, array)| pieces.push(array.clone()));
+    }
+    let mut arrays = pieces.into_iter().map(join).collect::<Result<Vec<_>>>()?;
+    match arrays.pop_if(|_| is_keyed) {
+        Some(deletes) => collapse(schema, Rows::new(arrays), deletes.as_boolean().values())?.sorted(schema),
+        None => Rows::new(arrays).sorted(schema),
+    }
+}
+
+/// The column that orders the versions of a key.
+pub(crate) fn sequence_column(schema: &TableSchema) -> Option<&Column> {
+    let has_winners = matches!(schema.model, KeyModel::Unique | KeyModel::Primary);
+    schema.sequence.filter(|_| has_winners).map(|id| schema.column(id))
+}
+
+/// One row for each key, in no particular order.
+pub(crate) fn collapse(schema: &TableSchema, mut rows: Rows, deletes: &BooleanBuffer) -> Result<Rows> {
+    let key = rows.key(schema, &schema.key);
+    let order = key.order();
+    // Rows with no key twice are copied only if that sorts them too.
+    let sorts = order.is_some() && schema.key.starts_with(&schema.sort_key) && !schema.sort_key.is_empty();
+    let order = order.unwrap_or_else(|| (0..rows.len() as u32).collect());
+    let groups: Vec<&[u32]> = order.chunk_by(|&left, &right| key.compare(left, right).is_eq()).collect();
+    if groups.len() == rows.len() && !sorts {
+        return Ok(rows.flagged(&DELETES, BooleanArray::new(deletes.clone(), None)));
+    }
+    let sequence = rows.key(schema, sequence_column(schema).map(|column| column.id).as_slice());
+    // Of equal rows, `max_by` gives the last.
+    let winners = pick(&groups, |group| group.iter().copied().max_by(|&left, &right| sequence.compare(left, right)));
+    let is_deleted = winners.values().iter().map(|&row| deletes.value(row as usize)).collect::<BooleanBuffer>();
+
+    let mut resets = BooleanBuffer::new_unset(groups.len());
+    let mut since_delete = Vec::new();
+    if schema.model == KeyModel::Aggregate && groups.len() < rows.len() {
+        since_delete.extend(groups.iter().filter_map(|group| group.rsplit(|&row| deletes.value(row as usize)).next()));
+        resets = since_delete.iter().zip(&groups).map(|(kept, group)| kept.len() < group.len()).collect();
+    }
+    let keys: Vec<_> =
+        schema.key.iter().map(|&id| (schema.column(id), rows.arrays[schema.position_of(id)].clone())).collect();
+    for (array, column) in rows.arrays.iter_mut().zip(&schema.columns) {
+        *array = match column.fold.filter(|_| !since_delete.is_empty()) {
+            None | Some(Fold::Replace) => take(array, &winners, None)?,
+            Some(Fold::Sum) => {
+                sum(array, column.data_type, &since_delete).map_err(|row| overflow(column, &keys, row))?
+            }
+            Some(fold) => take(array, &pick_values(array, fold, &since_delete), None)?,
+        };
+    }
+    Ok(rows.flagged(&DELETES, BooleanArray::new(is_deleted, None)).flagged(&RESETS, BooleanArray::new(resets, None)))
+}
+
+fn pick(groups: &[&[u32]], choose: impl Fn(&[u32]) -> Option<u32>) -> UInt32Array {
+    groups.iter().map(|group| choose(group)).collect()
+}
+
+/// For each group, the least, greatest or last value that is not NULL.
+fn pick_values(array: &ArrayRef, fold: Fold, groups: &[&[u32]]) -> UInt32Array {
+    let key = SortKey::new(array.len(), Some(array).filter(|_| fold != Fold::ReplaceIfNotNull));
+    let nulls = array.nulls();
+    pick(groups, |group| {
+        let present = group.iter().copied().filter(|&row| is_present(nulls, row));
+        let compare = |left: &u32, right: &u32| key.compare(*left, *right);
+        if fold == Fold::Min { present.min_by(compare) } else { present.max_by(compare) }
+    })
+}
+
+fn is_present(nulls: Option<&NullBuffer>, row: u32) -> bool {
+    nulls.is_none_or(|nulls| nulls.is_valid(row as usize))
+}
+
+/// Each group's sum, or a row of the first group whose sum does not fit.
+fn sum(array: &ArrayRef, data_type: DataType, groups: &[&[u32]]) -> Result<ArrayRef, u32> {
+    let nulls = array.nulls();
+    let has_sum: NullBuffer = groups.iter().map(|group| group.iter().any(|&row| is_present(nulls, row))).collect();
+    if let Some((least, greatest)) = data_type.integer_range() {
+        let values = map_integers(array, |value| value);
+        let total = |group: &&[u32]| {
+            let mut present = group.iter().filter(|&&row| is_present(nulls, row));
+            let total = present.try_fold(0i128, |total, &row| total.checked_add(values[row as usize]));
+            total.filter(|total| (least..=greatest).contains(total)).ok_or_else(|| group[0])
+        };
+        let totals = groups.iter().map(total).collect::<Result<Vec<_>, _>>()?;
+        return Ok(integer_array(data_type, totals.into_iter(), Some(has_sum)));
+    }
+    let doubles = cast(array, &ArrowType::Float64).expect("a column that sums is a number");
+    let values = doubles.as_primitive::<Float64Type>().values();
+    let total = |group: &&[u32]| {
+        let present = group.iter().filter(|&&row| is_present(nulls, row)).map(|&row| values[row as usize]);
+        let total: f64 = present.clone().sum();
+        let fits = if data_type == DataType::Float { (total as f32).is_finite() } else { total.is_finite() };
+        if fits || !present.clone().all(f64::is_finite) { Ok(total) } else { Err(group[0]) }
+    };
+    let totals = groups.iter().map(total).collect::<Result<Vec<_>, _>>()?;
+    let totals: ArrayRef = Arc::new(Float64Array::new(totals.into(), Some(has_sum)));
+    Ok(cast(&totals, array.data_type()).expect("floats convert to each other"))
+}
+
+fn overflow(column: &Column, keys: &[(&Column, ArrayRef)], row: u32) -> Error {
+    let text =
+        |(key, array): &(&Column, ArrayRef)| format_value(&Value::from_array(array, row as usize), key.data_type);
+    let key = keys.iter().map(text).collect::<Vec<_>>().join(", ");
+    let message = format!("the SUM in column {} for key ({key}) is out of range for {}", column.name, column.data_type);
+    Error::new(ErrorKind::Overflow, message)
+}

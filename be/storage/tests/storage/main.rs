@@ -1,0 +1,5 @@
+//! Tests of one node's storage, through the calls that a frontend makes.
+
+mod damage;
+mod node;
+mod sorting;

@@ -1,0 +1,52 @@
+//! One storage node on a file system in memory, with manifests written by hand.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use staffa_common::backend::{Backend, DeleteMarks, NewBatch, TabletRows};
+use staffa_common::fs::FaultyFileSystem;
+use staffa_common::ids::{ColumnId, FileId, PartitionId, ShardId, TxnId, Version};
+use staffa_common::manifest::{Commit, ShardManifest, Step};
+use staffa_common::schema::{Column, KeyModel, TableSchema};
+use staffa_common::{DataType, Result};
+use staffa_storage::Storage;
+
+pub fn open(disk: &FaultyFileSystem) -> Result<Arc<Storage>> {
+    Storage::open(disk.until_crash(), Path::new("/data"), 1 << 24)
+}
+
+pub fn file(txn: u64) -> FileId {
+    FileId { txn: TxnId(txn), sequence: 0 }
+}
+
+/// A duplicate key table sorted by its first `sort_columns`.
+pub fn schema(types: &[DataType], sort_columns: u32) -> Arc<TableSchema> {
+    let columns = types.iter().zip(0..).map(|(&data_type, id)| Column::new(ColumnId(id), format!("c{id}"), data_type));
+    let (columns, sort_key) = (columns.collect(), (0..sort_columns).map(ColumnId).collect());
+    Arc::new(TableSchema { version: 0, columns, model: KeyModel::Duplicate, key: Vec::new(), sort_key, sequence: None })
+}
+
+pub fn tablet(schema: &TableSchema, columns: Vec<ArrayRef>) -> TabletRows {
+    TabletRows { partition: PartitionId(1), batches: vec![RecordBatch::try_new(schema.arrow(), columns).unwrap()] }
+}
+
+pub fn manifest(step: Step) -> ShardManifest {
+    let commit = Arc::new(Commit { txn: step.file().unwrap().txn, steps: vec![step] });
+    let pending = std::iter::once(commit).collect();
+    ShardManifest { id: ShardId(1), epoch: 0, base_version: Version(0), base: Arc::default(), pending }
+}
+
+/// Logs one row that holds `txn`.
+pub async fn append(storage: &Storage, txn: u64) -> Result<Step> {
+    let schema = schema(&[DataType::BigInt], 0);
+    let tablets = vec![tablet(&schema, vec![Arc::new(Int64Array::from(vec![txn as i64]))])];
+    let batch = NewBatch { batch: file(txn), marks: DeleteMarks::new(), tablets };
+    Ok(storage.stage_batches(schema, vec![batch]).await?.remove(0))
+}
+
+pub async fn held(storage: &Storage) -> Vec<u64> {
+    let mut txns: Vec<_> = storage.list().await.unwrap().iter().map(|file| file.txn.0).collect();
+    txns.sort_unstable();
+    txns
+}

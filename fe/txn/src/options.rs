@@ -1,0 +1,47 @@
+//! What a load may ask for, and the thresholds of the write path.
+
+use std::time::Duration;
+
+use staffa_common::backend::{MAX_TABLET_ROWS, SegmentLimits};
+
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    /// Commits at most once in its database. One is generated if absent.
+    pub label: Option<String>,
+    /// The only partitions that may take rows. No partition is then created.
+    pub partitions: Option<Vec<String>>,
+    /// Empties `partitions`, or the whole table, in the same commit.
+    pub overwrite: bool,
+    /// Commits only if the table's shards are unchanged since the snapshot that the load began on.
+    pub reads_table: bool,
+}
+
+/// These are not settings. Tests lower them so that a few rows take the paths of a large load.
+#[derive(Clone, Debug)]
+pub struct WriterOptions {
+    /// Up to this much of a load goes through the write log.
+    pub small_load_bytes: usize,
+    /// The rows that one load may buffer. All loads together may buffer twice this, and encode twice this.
+    pub buffer_bytes: usize,
+    pub segment: SegmentLimits,
+    /// A shard is flushed when it has this many pending commits, this many bytes in the log, or a commit this old.
+    pub flush_commits: usize,
+    pub flush_bytes: u64,
+    pub flush_age: Duration,
+    /// The longest that one commit waits for a shard that has fallen behind.
+    pub longest_stall: Duration,
+}
+
+impl Default for WriterOptions {
+    fn default() -> Self {
+        Self {
+            small_load_bytes: 1 << 20,
+            buffer_bytes: 128 << 20,
+            segment: SegmentLimits { rows: MAX_TABLET_ROWS, plain_bytes: 192 << 20 },
+            flush_commits: 64,
+            flush_bytes: 8 << 20,
+            flush_age: Duration::from_secs(2),
+            longest_stall: Duration::from_secs(5),
+        }
+    }
+}

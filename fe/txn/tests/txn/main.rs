@@ -1,0 +1,12 @@
+//! Tests of the write path, on the real catalog and storage over a file system in memory.
+
+mod background;
+mod cluster;
+mod key_models;
+mod loads;
+mod model;
+mod oracle;
+mod partitions;
+mod policy;
+mod replicas;
+mod tables;
