@@ -82,7 +82,7 @@ pub(crate) fn lex_statement(sql: &str, options: ParseOptions) -> Result<Lexed<'_
     let is_last = following.skip_empty_statements().is_ok() && following.rest.is_empty();
     Ok(Lexed {
         tokens: Tokens { list: lexer.tokens, offsets, source: &sql[..tokens_end] },
-        text: text.trim_matches(is_separator),
+        text: text.trim_start_matches(is_separator).trim_end(),
         rest: (!is_last).then(|| after.trim_start_matches(is_separator)),
         parameter_count: lexer.parameter_count,
         hints: lexer.hints,
@@ -133,6 +133,10 @@ impl<'a> Lexer<'a> {
         self.advance(run_length(self.rest.as_bytes(), wanted))
     }
 
+    fn starts_line(&self) -> bool {
+        self.sql[..self.offset()].trim_end_matches([' ', '\t']).bytes().next_back().is_none_or(|byte| byte == b'\n')
+    }
+
     /// The token `distance` places before the next one.
     fn behind(&self, distance: usize) -> &Token {
         self.tokens.len().checked_sub(distance).map_or(&Token::EOF, |index| &self.tokens[index].token)
@@ -153,7 +157,7 @@ impl<'a> Lexer<'a> {
                 [b'#', ..] | [b'-', b'-'] => self.advance_while(|byte| byte != b'\n'),
                 // `a--1` is a subtraction, which drivers produce when they inline a negative parameter.
                 [b'-', b'-', next, ..]
-                    if next.is_ascii_whitespace() || (self.place.column == 1 && !next.is_ascii_digit()) =>
+                    if next.is_ascii_whitespace() || (self.starts_line() && !next.is_ascii_digit()) =>
                 {
                     self.advance_while(|byte| byte != b'\n')
                 }

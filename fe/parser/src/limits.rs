@@ -13,8 +13,10 @@ use crate::lexer::keyword_of;
 pub const MAX_TOKENS: usize = 5_000_000;
 /// An operator or a pair of brackets is one level. A tree of this depth can be walked on a stack of 8 MB.
 pub const MAX_DEPTH: usize = 1000;
-/// A function call or a `CASE`.
+/// A function call, a `CASE`, or brackets around tables.
 const CALL_LEVELS: usize = 4;
+/// A set operator or a join.
+const COMBINATION_LEVELS: usize = 4;
 const SUBQUERY_LEVELS: usize = 16;
 
 /// How many tokens the parser may read, counting those that it reads again after a wrong guess.
@@ -25,7 +27,7 @@ pub(crate) fn work_budget(tokens: usize) -> usize {
 pub(crate) fn too_complex() -> Error {
     let message = format!(
         "the statement is nested too deeply: the limit is {MAX_DEPTH} levels, where an operator or a bracket is 1, \
-         a function call {CALL_LEVELS} and a subquery {SUBQUERY_LEVELS}"
+         a UNION or JOIN {COMBINATION_LEVELS}, a function call {CALL_LEVELS} and a subquery {SUBQUERY_LEVELS}"
     );
     Error::new(ErrorKind::LimitExceeded, message)
 }
@@ -63,8 +65,7 @@ impl Group {
         self.levels + self.deepest_item.max(self.connectives + term)
     }
 
-    fn enter(&mut self, outer: &mut Vec<Group>, levels: usize, readings: usize, is_case: bool) {
-        let inner = Self { is_case, levels, readings: self.readings.saturating_mul(readings), ..Self::default() };
+    fn enter(&mut self, outer: &mut Vec<Group>, inner: Group) {
         outer.push(std::mem::replace(self, inner));
     }
 
@@ -76,24 +77,50 @@ impl Group {
     }
 }
 
+/// Opening brackets in a row. If a query follows, any of them may hold a query.
+#[derive(Default)]
+struct Run {
+    start: usize,
+    leads_to_query: bool,
+    may_hold_tables: bool,
+    /// Of the group around it.
+    readings: usize,
+}
+
+impl Run {
+    fn at(tokens: &[TokenWithSpan], start: usize, readings: usize) -> Self {
+        let after = tokens[start..].iter().map(|next| &next.token).find(|token| **token != Token::LParen);
+        let may_be_query = |token| starts_query(token) || matches!(keyword_of(token), Keyword::VALUE | Keyword::TABLE);
+        let may_hold_tables = tokens[..start].last().is_some_and(|TokenWithSpan { token, .. }| {
+            *token == Token::Comma || matches!(keyword_of(token), Keyword::FROM | Keyword::JOIN | Keyword::USING)
+        });
+        Self { start, leads_to_query: after.is_some_and(may_be_query), may_hold_tables, readings }
+    }
+}
+
 pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut group = Group { readings: 1, ..Group::default() };
     let mut outer = Vec::new();
+    let mut run = Run::default();
     let mut work = 0usize;
     let mut previous = &Token::EOF;
     for (index, TokenWithSpan { token, .. }) in tokens.iter().enumerate() {
+        if *token == Token::LParen && *previous != Token::LParen {
+            run = Run::at(tokens, index, group.readings);
+        }
+        let plain = Group { readings: group.readings, ..Group::default() };
         // Where an operand is due, a word such as END is a name and closes nothing.
         let closes = !awaits_operand(previous);
         match (token, keyword_of(token)) {
-            (Token::LParen, _) if tokens.get(index + 1).is_some_and(|next| starts_query(&next.token)) => {
-                let brackets = tokens[..=index].iter().rev().take_while(|before| before.token == Token::LParen).count();
-                group.enter(&mut outer, SUBQUERY_LEVELS, brackets, false);
+            (Token::LParen, _) if run.leads_to_query => {
+                let readings = run.readings.saturating_mul(index - run.start + 1);
+                group.enter(&mut outer, Group { levels: SUBQUERY_LEVELS, readings, ..Group::default() });
             }
             (Token::LParen | Token::LBracket, _) => {
-                let is_call = matches!(previous, Token::Word(_) | Token::CustomBinaryOperator(_));
-                let holds_tables = matches!(keyword_of(previous), Keyword::FROM | Keyword::JOIN);
-                let levels = if holds_tables || is_call && infix_precedence(previous) == 0 { CALL_LEVELS } else { 1 };
-                group.enter(&mut outer, levels, 1, false);
+                let is_call = matches!(previous, Token::Word(_)) && !is_operator(previous)
+                    || matches!(previous, Token::CustomBinaryOperator(_));
+                let levels = if is_call || run.may_hold_tables { CALL_LEVELS } else { 1 };
+                group.enter(&mut outer, Group { levels, ..plain });
             }
             (Token::RParen | Token::RBracket, _) => {
                 while group.is_case {
@@ -102,11 +129,11 @@ pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                 group.leave(&mut outer);
             }
             (Token::Comma, _) => group.end_item(),
-            (_, Keyword::CASE) => group.enter(&mut outer, CALL_LEVELS, 1, true),
+            (_, Keyword::CASE) => group.enter(&mut outer, Group { is_case: true, levels: CALL_LEVELS, ..plain }),
             (_, Keyword::WHEN | Keyword::THEN | Keyword::ELSE) if group.is_case && closes => group.end_item(),
             (_, Keyword::END) if group.is_case && closes => group.leave(&mut outer),
             (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::JOIN) => {
-                group.levels += 1;
+                group.levels += COMBINATION_LEVELS;
                 if closes {
                     group.end_item();
                 }
@@ -120,6 +147,8 @@ pub(crate) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                 group.end_term();
                 group.connectives += 1;
             }
+            // It brings its own pair of brackets.
+            (Token::ExclamationMark, _) => group.operators += 2,
             _ if is_operator(token) => group.operators += 1,
             _ => {}
         }

@@ -9,6 +9,7 @@ use crate::definition::{CreateTable, CreateView, DdlStatement};
 pub const DEFAULT_CATALOG: &str = "default_catalog";
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "there is one at a time, and callers match on its fields")]
 pub enum Statement {
     Query(Box<Query>),
     /// `statement` is a query, an `INSERT`, an `UPDATE` or a `DELETE`.

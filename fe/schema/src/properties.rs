@@ -4,9 +4,10 @@ use staffa_common::{Error, Result};
 
 pub(crate) const SEQUENCE_COLUMN: &str = "function_column.sequence_col";
 
-const TUNING: &str = "base_compaction_forbidden_time_ranges binlog.max_bytes binlog.max_history_nums binlog.ttl_seconds \
-    bloom_filter_columns bloom_filter_fpp bucket_size colocate_with compaction_policy compaction_strategy compression \
-    datacache.enable datacache.partition_duration disable_auto_compaction enable_async_write_back \
+const TUNING: &str = "\
+    base_compaction_forbidden_time_ranges binlog.max_bytes binlog.max_history_nums binlog.ttl_seconds \
+    bloom_filter_columns bloom_filter_fpp bucket_size colocate_with compaction_policy compaction_strategy \
+    compression datacache.enable datacache.partition_duration disable_auto_compaction enable_async_write_back \
     enable_duplicate_without_keys_by_default enable_load_profile enable_mow_light_delete enable_persistent_index \
     enable_single_replica_compaction enable_unique_key_merge_on_write enable_unique_key_skip_bitmap_column \
     estimate_partition_size fast_schema_evolution file_bundling file_cache_ttl_seconds group_commit_data_bytes \

@@ -1,0 +1,167 @@
+//! Statements other than queries. Definitions are tested with the catalog, in staffa-schema.
+
+use sqlparser::ast::SetExpr;
+use staffa_common::ErrorKind;
+use staffa_common::password::PasswordHash;
+use staffa_parser::{DdlStatement, ShowSubject, Statement, TableName, is_default};
+
+use crate::{assert_refused, error_of, parse};
+
+fn table(database: Option<&str>, name: &str) -> TableName {
+    TableName { database: database.map(str::to_owned), name: name.to_owned() }
+}
+
+#[test]
+fn inserts() {
+    let summary = |sql: &str| {
+        let Statement::Insert { table, partitions, label, columns, overwrite, source } = parse(sql) else { panic!() };
+        let list = |names: Option<Vec<String>>| names.unwrap_or_default().join(",");
+        format!(
+            "{}|{}|{}|{}|{overwrite}|{source}",
+            table.name,
+            list(partitions),
+            label.unwrap_or_default(),
+            list(columns)
+        )
+    };
+    for (sql, expected) in [
+        ("INSERT INTO t VALUES (1, \"a\"), (2, NULL)", "t||||false|VALUES (1, 'a'), (2, NULL)"),
+        ("INSERT INTO d.t PARTITION (p, q) WITH LABEL l (a, `b`) SELECT 1, 2", "t|p,q|l|a,b|false|SELECT 1, 2"),
+        ("INSERT INTO t (a) WITH LABEL `l-1` VALUES (1)", "t||l-1|a|false|VALUES (1)"),
+        (
+            "INSERT INTO t WITH label AS (SELECT 1) SELECT * FROM label",
+            "t||||false|WITH label AS (SELECT 1) SELECT * FROM label",
+        ),
+        ("WITH c AS (SELECT 1) INSERT INTO t SELECT * FROM c", "t||||false|WITH c AS (SELECT 1) SELECT * FROM c"),
+        ("INSERT OVERWRITE t (SELECT 1)", "t||||true|(SELECT 1)"),
+        ("INSERT OVERWRITE TABLE t (value) VALUE (1)", "t|||value|true|VALUE (1)"),
+    ] {
+        assert_eq!(summary(sql), expected);
+    }
+    let Statement::Insert { source, .. } = parse("INSERT INTO t VALUES (DEFAULT, `default`)") else { panic!() };
+    let SetExpr::Values(values) = *source.body else { panic!() };
+    assert_eq!(values.rows[0].content.iter().map(is_default).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn updates_and_deletes() {
+    let sql = "WITH c AS (SELECT 1) UPDATE default_catalog.d.t x SET x.a = a DIV 2, b = DEFAULT FROM c, e WHERE a || b";
+    let Statement::Update { table: target, alias, assignments, from, selection, with } = parse(sql) else { panic!() };
+    assert_eq!((target, alias.as_deref(), from.len(), with.is_some()), (table(Some("d"), "t"), Some("x"), 2, true));
+    let assignments: Vec<_> = assignments.iter().map(|(column, value)| format!("{column}={value}")).collect();
+    assert_eq!(assignments, ["a=a DIV 2", "b=DEFAULT"]);
+    assert_eq!(selection.unwrap().to_string(), "a OR b");
+
+    let sql = "DELETE FROM t PARTITION p AS x USING a JOIN b ON c WHERE d";
+    let Statement::Delete { alias, partitions, using, selection, .. } = parse(sql) else { panic!() };
+    assert_eq!((alias.as_deref(), partitions), (Some("x"), Some(vec!["p".to_owned()])));
+    assert_eq!(format!("{} {}", using[0], selection.unwrap()), "a JOIN b ON c d");
+    assert_eq!(error_of("UPDATE t SET u.a = 1").message, "'u.a' is not a column of the updated table");
+    assert_eq!(error_of("DELETE FROM hive.d.t").kind, ErrorKind::UnknownDatabase);
+}
+
+#[test]
+fn set_statements_that_drivers_send() {
+    let summary = |sql: &str| {
+        let Statement::Set(assignments) = parse(sql) else { panic!() };
+        let parts = assignments.iter().map(|assignment| {
+            format!(
+                "{:?}={}",
+                assignment.target,
+                assignment.value.as_ref().map_or("none".to_owned(), ToString::to_string)
+            )
+        });
+        parts.collect::<Vec<_>>().join(" ").replace('"', "").replace("character_set_", "")
+    };
+    for (sql, expected) in [
+        ("SET AUTOCOMMIT = 0", "Session(autocommit)=0"),
+        (
+            "SET @@session.autocommit = OFF, GLOBAL a = ON, @@global.b := DEFAULT",
+            "Session(autocommit)='OFF' Global(a)='ON' Global(b)=none",
+        ),
+        ("SET character_set_results = NULL, @x = y, @y := 1 + @x", "Session(results)=NULL User(x)=y User(y)=1 + @x"),
+        (
+            "SET sql_mode=(SELECT CONCAT(@@sql_mode, ',X')),NAMES utf8mb4 COLLATE 'utf8mb4_bin'",
+            "Session(sql_mode)=(SELECT CONCAT(@@sql_mode, ',X')) Session(client)='utf8mb4' Session(connection)='utf8mb4' \
+             Session(results)='utf8mb4' Session(collation_connection)='utf8mb4_bin'",
+        ),
+        (
+            "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE",
+            "Session(transaction_isolation)='READ-COMMITTED' Session(transaction_read_only)='OFF'",
+        ),
+    ] {
+        assert_eq!(summary(sql), expected);
+    }
+}
+
+#[test]
+fn short_statements() {
+    let password = |user: Option<&str>| {
+        Statement::Ddl(DdlStatement::SetPassword { user: user.map(str::to_owned), password: PasswordHash::of(b"s") })
+    };
+    for (sql, expected) in [
+        ("USE `a b`", Statement::Use("a b".to_owned())),
+        ("use default_catalog.d", Statement::Use("d".to_owned())),
+        ("USE default_catalog.", Statement::Use(String::new())),
+        ("KILL 7", Statement::Kill { connection: 7, query_only: false }),
+        ("KILL QUERY 7", Statement::Kill { connection: 7, query_only: true }),
+        ("START TRANSACTION READ ONLY", Statement::Begin),
+        ("commit work", Statement::Commit),
+        ("ROLLBACK", Statement::Rollback),
+        ("ALTER TABLE t COMPACT", Statement::Compact(table(None, "t"))),
+        ("EXPLAIN ANALYZE SELECT 1", Statement::Explain { analyze: true, statement: Box::new(parse("SELECT 1")) }),
+        (
+            "EXPLAIN VERBOSE DELETE FROM t",
+            Statement::Explain { analyze: false, statement: Box::new(parse("DELETE FROM t")) },
+        ),
+        ("SET PASSWORD = PASSWORD('s')", password(None)),
+        ("SET PASSWORD FOR 'root'@'%' = 's'", password(Some("root"))),
+        ("ALTER USER root IDENTIFIED WITH mysql_native_password BY \"s\"", password(Some("root"))),
+    ] {
+        assert_eq!(parse(sql), expected, "{sql}");
+    }
+    for (sql, full) in [("SHOW FULL COLUMNS FROM t FROM d", true), ("DESC d.t", false), ("SHOW FIELDS IN d.t", false)] {
+        let Statement::Show(show) = parse(sql) else { panic!() };
+        assert_eq!(show.subject, ShowSubject::Columns { table: table(Some("d"), "t"), full });
+    }
+}
+
+#[test]
+fn statements_that_we_lack_are_refused_by_name() {
+    for (sql, feature) in [
+        ("CREATE MATERIALIZED VIEW m AS SELECT 1", "CREATE MATERIALIZED VIEW"),
+        ("create routine load d.j ON t", "CREATE ROUTINE LOAD"),
+        ("CREATE EXTERNAL TABLE t (a INT)", "CREATE EXTERNAL TABLE"),
+        ("CREATE USER 'u'@'%' IDENTIFIED BY 'p'", "CREATE USER"),
+        ("DROP MATERIALIZED VIEW m", "DROP MATERIALIZED VIEW"),
+        ("GRANT SELECT ON *.* TO u", "GRANT"),
+        ("BACKUP SNAPSHOT d.s TO r", "BACKUP SNAPSHOT"),
+        ("ADMIN SHOW FRONTEND CONFIG LIKE 'run_mode'", "ADMIN SHOW FRONTEND CONFIG"),
+        ("SHOW BACKENDS", "SHOW BACKENDS"),
+        ("ALTER SYSTEM ADD BACKEND 'h:1'", "ALTER SYSTEM"),
+        ("ALTER TABLE t MODIFY COLUMN a BIGINT", "ALTER TABLE ... MODIFY COLUMN"),
+        ("ALTER TABLE t ADD ROLLUP r (a)", "ALTER TABLE ... ADD ROLLUP"),
+        ("ALTER TABLE t SWAP WITH u", "ALTER TABLE ... SWAP WITH"),
+        ("REPLACE INTO t VALUES (1)", "REPLACE"),
+        ("INSERT IGNORE INTO t VALUES (1)", "INSERT IGNORE"),
+        ("INSERT INTO t VALUES (1) ON DUPLICATE KEY UPDATE a = 1", "ON DUPLICATE KEY UPDATE"),
+        ("INSERT OVERWRITE TABLE t PARTITION (*) SELECT 1", "PARTITION (*)"),
+        ("DELETE FROM t LIMIT 1", "DELETE ... LIMIT"),
+        ("UPDATE t SET a = 1 ORDER BY a", "UPDATE ... ORDER BY"),
+        ("BEGIN WITH LABEL l", "BEGIN WITH LABEL"),
+        ("SET PASSWORD FOR root@localhost = 's'", "a host other than '%'"),
+        ("CREATE TABLE t (a BIGINT AUTO_INCREMENT)", "column 'a': AUTO_INCREMENT"),
+        ("CREATE TABLE t (a INT, b INT AS a + 1)", "a generated column"),
+        ("CREATE TABLE t (a INT, b HLL HLL_UNION)", "the type HLL"),
+        ("CREATE TABLE t (a MAP<INT, INT>)", "the type MAP"),
+        ("CREATE TABLE t (a STRING DEFAULT (uuid()))", "DEFAULT uuid()"),
+        ("CREATE TABLE t (a STRING, INDEX i (a) USING INVERTED)", "USING INVERTED"),
+        ("CREATE TABLE t (a INT) ENGINE=mysql", "ENGINE = MYSQL"),
+        ("CREATE TABLE t (a INT) DEFAULT CHARSET=latin1", "the character set 'latin1'"),
+        ("CREATE TABLE t (a BIGINT) PARTITION BY from_unixtime(a)", "from_unixtime()"),
+        ("CREATE TABLE t (a BIGINT) PARTITION BY date_trunc('day', from_unixtime(a))", "from_unixtime()"),
+        ("CREATE VIEW v AS SELECT ?", "a parameter in a view"),
+    ] {
+        assert_refused(sql, feature);
+    }
+}
