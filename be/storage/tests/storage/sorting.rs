@@ -1,4 +1,4 @@
-//! A staged segment is in the order of a plain stable sort, for keys of any types and width.
+//! Sorting and hashing whole arrays agrees with doing so a value at a time, for keys of any types and width.
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -6,6 +6,8 @@ use rand::{Rng, SeedableRng};
 use staffa_common::backend::Backend;
 use staffa_common::fs::FaultyFileSystem;
 use staffa_common::manifest::Step;
+use staffa_common::partition::bucket_hash;
+use staffa_common::rows::hash_rows;
 use staffa_common::value::array_of;
 use staffa_common::{DataType, Value};
 
@@ -61,4 +63,17 @@ async fn any_sort_key_sorts_stably() {
         rows.sort();
         assert_eq!((0..rows.len()).map(read).collect::<Vec<_>>(), rows, "seed {seed}");
     }
+}
+
+#[test]
+fn whole_arrays_hash_as_their_values_do() {
+    let mut random = StdRng::seed_from_u64(0);
+    let mut row = |_| {
+        TYPES
+            .map(|data_type| if random.random_ratio(1, 4) { Value::Null } else { random_value(data_type, &mut random) })
+    };
+    let rows: Vec<_> = (0..100).map(&mut row).collect();
+    let columns: Vec<_> =
+        (0..TYPES.len()).map(|place| array_of(TYPES[place], rows.iter().map(|row| &row[place]))).collect();
+    assert_eq!(hash_rows(0, &columns), rows.iter().map(|row| row.iter().fold(0, bucket_hash)).collect::<Vec<_>>());
 }

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use arrow::array::AsArray;
 use futures::FutureExt;
 use futures::future::join_all;
-use staffa_common::ErrorKind;
 use staffa_common::backend::Backend;
 use staffa_common::fs::FaultyFileSystem;
 use staffa_common::manifest::Step;
 use staffa_common::partition::{Distribution, Partitioning};
 use staffa_common::schema::KeyModel;
+use staffa_common::{DataType, ErrorKind, Value};
 use staffa_txn::{BeginError, LabelState, LoadOptions, WriterOptions};
 
 use crate::cluster::{Cluster, Disks, eventually, quiet, tiny};
-use crate::tables::{Row, ids, ints, pairs, partitioned, sorted, table};
+use crate::tables::{Row, ids, ints, pairs, partitioned, schema, sorted, table};
 
 fn labelled(label: &str) -> LoadOptions {
     LoadOptions { label: Some(label.into()), ..LoadOptions::default() }
@@ -220,4 +221,23 @@ async fn data_that_belongs_to_another_catalog_is_refused_and_kept() {
         assert!(error.message.contains("another catalog"), "{error}");
     }
     assert_eq!(Cluster::open(cluster.disks.clone(), quiet()).await.unwrap().rows(), many(1));
+}
+
+#[tokio::test]
+async fn buffered_rows_do_not_keep_their_parent_batches_alive() {
+    for buckets in [1, 4] {
+        let schema = schema(KeyModel::Duplicate, 1, &[DataType::STRING]);
+        let cluster = Cluster::new(table(schema, buckets), quiet()).await;
+        let rows: Vec<_> = (0..2000).map(|row| vec![Value::text(format!("{row:0100}"))]).collect();
+        let parent = cluster.batch(&rows);
+        let strings = parent.column(0).as_string_view().data_buffers()[0].clone();
+        let mut load = cluster.begin(LoadOptions::default()).await.unwrap();
+        for row in 0..64 {
+            load.write(parent.slice(row, 1)).await.unwrap();
+        }
+        drop(parent);
+        assert_eq!(strings.strong_count(), 1);
+        load.commit().await.unwrap();
+        assert_eq!(cluster.rows(), rows[..64]);
+    }
 }
