@@ -12,6 +12,7 @@ use super::rewrite::Rewrite;
 use super::survey::{Field, Survey};
 use super::{TableColumn, is_null_word, loosely};
 use crate::connection::in_backticks;
+use crate::query::count_rows;
 use crate::{ReadingOptions, Totals};
 
 const TOTAL_WORDS: [&str; 9] =
@@ -32,6 +33,9 @@ impl<'a> Plan<'a> {
         let mut rewrite = Rewrite::default();
         if let Layout::Delimited(delimited) = &survey.layout {
             plan.notes.clone_from(&delimited.notes);
+            if survey.blank_rows > 0 {
+                plan.notes.push(format!("skipped {} with nothing but separators", count_rows(survey.blank_rows)));
+            }
             rewrite.dropped_line = totals_line(survey, options).map_err(|error| error.at(survey.name()))?;
             // Where every field is in quotes, they cannot be what sets the text NA apart from NULL.
             let any = |has: fn(&Field) -> bool| survey.fields.iter().any(has);
