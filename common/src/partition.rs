@@ -11,8 +11,14 @@ pub enum Partitioning {
     /// One partition, named as the table.
     None,
     /// With `automatic`, there is one date or date-time column and loads add the partitions they need.
-    Range { columns: Vec<ColumnId>, automatic: Option<TimeSlice> },
-    List { columns: Vec<ColumnId>, automatic: bool },
+    Range {
+        columns: Vec<ColumnId>,
+        automatic: Option<TimeSlice>,
+    },
+    List {
+        columns: Vec<ColumnId>,
+        automatic: bool,
+    },
 }
 
 impl Partitioning {
@@ -52,7 +58,10 @@ pub struct Partition {
 pub enum PartitionBounds {
     All,
     /// From `lower` up to but not including `upper`. `None` is unbounded. NULL sorts first.
-    Range { lower: Option<Vec<Value>>, upper: Option<Vec<Value>> },
+    Range {
+        lower: Option<Vec<Value>>,
+        upper: Option<Vec<Value>>,
+    },
     List(Vec<Vec<Value>>),
 }
 

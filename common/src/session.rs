@@ -43,9 +43,15 @@ pub trait Session: Send {
 }
 
 pub enum Outcome {
-    Done { affected_rows: u64, info: String },
+    Done {
+        affected_rows: u64,
+        info: String,
+    },
     /// Each array has exactly its column's Arrow type. Dropping the stream cancels the query.
-    Rows { columns: Vec<ResultColumn>, batches: BoxStream<'static, Result<RecordBatch>> },
+    Rows {
+        columns: Vec<ResultColumn>,
+        batches: BoxStream<'static, Result<RecordBatch>>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

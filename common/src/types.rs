@@ -24,7 +24,10 @@ pub enum DataType {
     LargeInt,
     Float,
     Double,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     /// Lengths count bytes.
     Char(u32),
     Varchar(u32),

@@ -110,7 +110,9 @@ pub fn array_of<'a>(data_type: DataType, values: impl Iterator<Item = &'a Value>
     let bytes = values.clone().map(|value| if let Value::Bytes(bytes) = value { Some(bytes) } else { None });
     match data_type {
         DataType::Null => new_null_array(&ArrowType::Null, values.count()),
-        DataType::Float => Arc::new(floats.map(|float| float.map(|f| f as f32)).collect::<PrimitiveArray<Float32Type>>()),
+        DataType::Float => {
+            Arc::new(floats.map(|float| float.map(|f| f as f32)).collect::<PrimitiveArray<Float32Type>>())
+        }
         DataType::Double => Arc::new(floats.collect::<PrimitiveArray<Float64Type>>()),
         DataType::Varbinary(_) => Arc::new(bytes.collect::<BinaryViewArray>()),
         DataType::Char(_) | DataType::Varchar(_) | DataType::Json => {

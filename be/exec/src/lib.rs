@@ -1,1 +1,38 @@
-//! Pipelines: scan, filter, join, aggregate and sort.
+//! Runs the hot part of a query in pipelines.
+//!
+//! A [`Program`] is a tree of operators that does not depend on the data. Each run compiles it, one pipeline at a
+//! time, against what is then known: the range of every integer column, whether it has NULLs, and its dictionaries.
+//! Those facts choose the kernels: 64-bit maths where it cannot overflow, arrays in place of hash tables.
+//!
+//! Threads take morsels from a pipeline's source. A morsel goes through every operator, in batches that stay in
+//! cache, and ends in a sink. Stock DataFusion evaluates any expression that has no kernel here.
+
+mod aggregate;
+mod arrays;
+mod compile;
+mod execution;
+mod explain;
+mod expr;
+mod join;
+mod keys;
+mod memory;
+mod node;
+mod pipeline;
+pub mod plan;
+mod relation;
+mod scan;
+mod simd;
+mod sort;
+mod top;
+mod vector;
+mod workers;
+
+pub use aggregate::sum_overflow;
+pub use arrays::{scalar_of, sql_type};
+pub use execution::{Execution, TableSnapshot, cancelled, from_datafusion, to_datafusion};
+pub use explain::Profile;
+pub use memory::MemoryBudget;
+pub use node::{PipelineExec, blocking_stream};
+pub use plan::Program;
+pub use scan::{estimate_distinct, estimate_rows, read_plainly, unpack_row_address, upper_bound};
+pub use workers::thread_count;

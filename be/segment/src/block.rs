@@ -180,7 +180,8 @@ impl Block<'_> {
         if rows.len() <= SPARSE_ROWS {
             return out.extend(rows.map(|row| {
                 // SAFETY: as in `unpack`, and the index is below 1,024.
-                let lane = unsafe { L::unchecked_unpack_single(width.into(), self.chunk(row / CHUNK_ROWS), row % CHUNK_ROWS) };
+                let lane =
+                    unsafe { L::unchecked_unpack_single(width.into(), self.chunk(row / CHUNK_ROWS), row % CHUNK_ROWS) };
                 T::from_stored(self.value(lane.into(), row))
             }));
         }

@@ -38,7 +38,11 @@ impl BlockCache {
     pub fn new(capacity_bytes: u64) -> Arc<Self> {
         // The estimate also sets the number of shards. Few shards leave each one room for a large dictionary.
         const TYPICAL_ENTRY_BYTES: u64 = 1 << 20;
-        Arc::new(Self(Cache::with_weighter((capacity_bytes / TYPICAL_ENTRY_BYTES + 1) as usize, capacity_bytes, ByBytes)))
+        Arc::new(Self(Cache::with_weighter(
+            (capacity_bytes / TYPICAL_ENTRY_BYTES + 1) as usize,
+            capacity_bytes,
+            ByBytes,
+        )))
     }
 
     pub fn used_bytes(&self) -> u64 {

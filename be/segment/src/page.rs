@@ -12,7 +12,8 @@ pub struct Page {
 impl Page {
     pub(crate) fn encode(values: &[i64], scratch: &mut Scratch) -> Self {
         let mut packed = Vec::new();
-        let headers: Vec<_> = values.chunks(BLOCK_ROWS).map(|block| encode_block(block, scratch, &mut packed).to_words()).collect();
+        let headers: Vec<_> =
+            values.chunks(BLOCK_ROWS).map(|block| encode_block(block, scratch, &mut packed).to_words()).collect();
         Self { words: [headers.as_flattened(), &packed[..]].concat(), blocks: headers.len() }
     }
 
@@ -26,7 +27,7 @@ impl Page {
                 && header.offset as usize + header.words() <= packed_words
         };
         let is_sound = page.headers().enumerate().all(is_sound);
- is_sound.then_some(page)
+        is_sound.then_some(page)
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

@@ -125,7 +125,9 @@ impl Segment {
             DataType::Float => Arc::new(Float32Array::new(values.map(|v| ordered_to_float(v) as f32).collect(), nulls)),
             DataType::Double => Arc::new(Float64Array::new(values.map(ordered_to_float).collect(), nulls)),
             _ if high.is_empty() => integer_array(data_type, values.map(i128::from), nulls),
-            _ => integer_array(data_type, high.into_iter().zip(values).map(|(high, low)| join_halves(high, low)), nulls),
+            _ => {
+                integer_array(data_type, high.into_iter().zip(values).map(|(high, low)| join_halves(high, low)), nulls)
+            }
         })
     }
 
@@ -218,7 +220,8 @@ fn read_footer(read_at: ReadAt, size: u64) -> Result<Footer> {
         return Err(Error::corrupt("this is not a segment file"));
     }
     if version != FORMAT_VERSION {
-        let message = format!("the segment has format version {version}, and this binary reads version {FORMAT_VERSION}");
+        let message =
+            format!("the segment has format version {version}, and this binary reads version {FORMAT_VERSION}");
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
     let [length, checksum] = read_pair(size - TRAILER_BYTES as u64)?.map(u32::from_le_bytes);
@@ -242,7 +245,8 @@ fn load(read_at: ReadAt, extent: Extent, content: Content) -> Result<Cached> {
     }
     if extent.plain_bytes != extent.stored_bytes {
         let mut plain = vec![0u64; (extent.plain_bytes as usize).div_ceil(8)];
-        lz4_flex::decompress_into(stored, bytes_of(&mut plain, extent.plain_bytes)).map_err(|_| damaged("is malformed"))?;
+        lz4_flex::decompress_into(stored, bytes_of(&mut plain, extent.plain_bytes))
+            .map_err(|_| damaged("is malformed"))?;
         words = plain;
     }
     let cached = match content {

@@ -113,7 +113,8 @@ impl Writer {
         meta.streams[0] = self.stream(&fill_nulls(codes, array.nulls()), false);
         let stored = Dictionary::encode(&entries, &mut self.scratch);
         meta.dictionary = Some(DictionaryMeta { extent: self.append(&stored, false), entries: entries.len() as u32 });
-        let (min, max) = entries.iter().fold((entries[0], entries[0]), |(min, max), &entry| (min.min(entry), max.max(entry)));
+        let (min, max) =
+            entries.iter().fold((entries[0], entries[0]), |(min, max), &entry| (min.min(entry), max.max(entry)));
         Ok((lower_bound(min, column.data_type), upper_bound(max, column.data_type)))
     }
 
@@ -121,7 +122,8 @@ impl Writer {
         let write_page = |values: &[i64]| {
             let page = Page::encode(values, &mut self.scratch);
             let headers = page.headers();
-            let (min, max) = headers.fold((i64::MAX, i64::MIN), |(min, max), block| (min.min(block.min), max.max(block.max)));
+            let (min, max) =
+                headers.fold((i64::MAX, i64::MIN), |(min, max), block| (min.min(block.min), max.max(block.max)));
             PageMeta { extent: self.append(page.bytes(), try_lz4), min, max }
         };
         values.chunks(PAGE_ROWS).map(write_page).collect()
@@ -132,7 +134,12 @@ impl Writer {
         let stored = compressed.as_deref().unwrap_or(plain);
         let offset = self.file.len() as u64;
         self.file.extend_from_slice(stored);
-        Extent { offset, stored_bytes: stored.len() as u32, plain_bytes: plain.len() as u32, checksum: crc32fast::hash(stored) }
+        Extent {
+            offset,
+            stored_bytes: stored.len() as u32,
+            plain_bytes: plain.len() as u32,
+            checksum: crc32fast::hash(stored),
+        }
     }
 }
 

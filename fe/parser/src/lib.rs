@@ -48,6 +48,8 @@ pub fn parse_first(sql: &str, options: ParseOptions) -> Result<Parsed<'_>> {
     if sql.trim_start().is_empty() {
         return Err(Error::new(ErrorKind::Syntax, "Query was empty"));
     }
+    // sqlparser grows its stack when this little is left. Unoptimised, it can use 155 KB between two checks.
+    recursive::set_minimum_stack_size(512 << 10);
     let lexed = lex_statement(sql, options)?;
     let statement = Reader::read_all(lexed.tokens, |reader| reader.statement())?;
     let mut settings = Vec::new();

@@ -1,1 +1,9 @@
-//! Sessions, and the assembly of a node.
+//! Sessions, and the assembly of a node from its parts.
+
+mod assignment;
+mod node;
+mod processes;
+mod session;
+mod writes;
+
+pub use node::{Node, NodeOptions, STACK_BYTES};

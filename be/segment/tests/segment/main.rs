@@ -17,7 +17,9 @@ fn random_integers(rng: &mut StdRng, rows: usize) -> Vec<i64> {
     let base = *[0, -5, i64::MIN, i64::MAX - 1000, rng.random()].choose(rng).unwrap();
     let step = *[1, 1, 7, 1_000_000].choose(rng).unwrap();
     let slope = *[0, 0, 1, -3, 1000, 1 << 28].choose(rng).unwrap();
-    let mut value = |row: i64| base.wrapping_add(((rng.random::<u64>() & noise) as i64).wrapping_add(row * slope).wrapping_mul(step));
+    let mut value = |row: i64| {
+        base.wrapping_add(((rng.random::<u64>() & noise) as i64).wrapping_add(row * slope).wrapping_mul(step))
+    };
     (0..rows as i64).map(&mut value).collect()
 }
 
@@ -45,7 +47,8 @@ fn file_of(data_type: DataType, values: &[Value]) -> (Column, ArrayRef, Vec<u8>)
 #[test]
 fn every_type_round_trips() {
     use DataType::*;
-    let types = [Boolean, TinyInt, Int, BigInt, LargeInt, Float, Double, Date, DateTime, DataType::STRING, Varbinary(999)];
+    let types =
+        [Boolean, TinyInt, Int, BigInt, LargeInt, Float, Double, Date, DateTime, DataType::STRING, Varbinary(999)];
     for seed in 0..240 {
         let rng = &mut StdRng::seed_from_u64(seed);
         let data_type = types.get(seed as usize % 12).copied().unwrap_or(Decimal { precision: 38, scale: 2 });
@@ -73,7 +76,8 @@ fn encoded_blocks_decode_and_filter_as_plain_values_do() {
         let rng = &mut StdRng::seed_from_u64(seed);
         let rows = rng.random_range(1..=BLOCK_ROWS);
         let values = random_integers(rng, rows);
-        let (column, _, file) = file_of(DataType::BigInt, &values.iter().map(|&v| Value::Int(v.into())).collect::<Vec<_>>());
+        let (column, _, file) =
+            file_of(DataType::BigInt, &values.iter().map(|&v| Value::Int(v.into())).collect::<Vec<_>>());
         let segment = Segment::in_memory(file).unwrap();
         let page = segment.page(segment.column(column.id).unwrap(), Stream::Values, 0).unwrap();
         let mut decoded: Vec<i64> = Vec::new();

@@ -64,7 +64,7 @@ fn the_deepest_accepted_trees_can_be_walked() {
     for shape in SHAPES {
         let name = shape.concat();
         // sqlparser grows its own stack when 128 KB are left, which its unoptimised frames can overshoot.
-        let Statement::Query(query) = on_stack(256, &name, || deepest_accepted(shape)) else { panic!() };
+        let Statement::Query(query) = on_stack(8, &name, || deepest_accepted(shape)) else { panic!() };
         // The promise is 8 MB. Some of that is left for the callers.
         on_stack(6, &name, move || assert!(query.clone() == query && query.to_string().len() > 40));
     }
@@ -79,11 +79,7 @@ fn backtracking_is_bounded() {
         ["SELECT * FROM ", "((SELECT * FROM ", "?", ") a JOIN b)"],
         ["SELECT ", "a IN ((SELECT ", "1", "), 2)"],
     ] {
-        assert_eq!(
-            on_stack(256, "parser", || error_of(&nested(&shape, 40))).kind,
-            ErrorKind::LimitExceeded,
-            "{shape:?}"
-        );
+        assert_eq!(on_stack(8, "parser", || error_of(&nested(&shape, 40))).kind, ErrorKind::LimitExceeded, "{shape:?}");
     }
 }
 

@@ -1,0 +1,170 @@
+//! Running totals. Each aggregate is a few lanes, and each lane is a sum, a minimum or a maximum with one value a group.
+//!
+//! A NULL goes in as the lane's identity, so merging two partial results is the same step as adding a row.
+
+use std::ops::Range;
+
+use arrow::buffer::ScalarBuffer;
+
+use crate::vector::{Values, gather};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fold {
+    Sum,
+    Min,
+    Max,
+}
+
+#[derive(Clone)]
+pub enum Lane {
+    Int(Vec<i64>),
+    Wide(Vec<i128>),
+    Float(Vec<f64>),
+}
+
+/// Values to fold into a lane.
+#[derive(Clone, Copy)]
+pub enum Addends<'a> {
+    /// A 1 for every row.
+    Ones,
+    Int(&'a [i64]),
+    Wide(&'a [i128]),
+    Float(&'a [f64]),
+}
+
+/// Where each row goes.
+#[derive(Clone, Copy)]
+pub enum Groups<'a> {
+    /// All of this many rows go to group 0.
+    One(usize),
+    Each(&'a [u32]),
+    /// Row `n` of this many goes to group `n`.
+    InOrder(usize),
+}
+
+macro_rules! each_lane {
+    ($lane:expr, $values:ident => $body:expr) => {
+        match $lane {
+            Lane::Int($values) => Lane::Int($body),
+            Lane::Wide($values) => Lane::Wide($body),
+            Lane::Float($values) => Lane::Float($body),
+        }
+    };
+}
+
+impl Fold {
+    pub fn identity(self) -> i64 {
+        match self {
+            Self::Sum => 0,
+            Self::Min => i64::MAX,
+            Self::Max => i64::MIN,
+        }
+    }
+
+    pub fn wide_identity(self) -> i128 {
+        match self {
+            Self::Sum => 0,
+            Self::Min => i128::MAX,
+            Self::Max => i128::MIN,
+        }
+    }
+}
+
+impl<'a> Addends<'a> {
+    /// `None` stands for ones.
+    pub fn of(values: Option<&'a Values>, rows: Range<usize>) -> Self {
+        match values {
+            None => Self::Ones,
+            Some(Values::Int(values)) => Self::Int(&values[rows]),
+            Some(Values::Wide(values)) => Self::Wide(&values[rows]),
+            Some(Values::Float(values)) => Self::Float(&values[rows]),
+            Some(Values::Text(..)) => unreachable!("text is counted through its validity"),
+        }
+    }
+}
+
+impl Lane {
+    pub fn resize(&mut self, groups: usize, fold: Fold) {
+        fn grow<T: Copy + Default + PartialEq>(values: &mut Vec<T>, groups: usize, identity: T) {
+            // A fresh vector of zeros touches no page until a group does.
+            if values.is_empty() { *values = vec![identity; groups] } else { values.resize(groups, identity) }
+        }
+        match self {
+            Self::Int(values) => grow(values, groups, fold.identity()),
+            Self::Wide(values) => grow(values, groups, fold.wide_identity()),
+            Self::Float(values) => grow(values, groups, 0.0),
+        }
+    }
+
+    pub fn bytes_per_group(&self) -> usize {
+        if let Self::Wide(_) = self { 16 } else { 8 }
+    }
+
+    /// Leaves this lane empty.
+    pub fn take(&mut self) -> Self {
+        each_lane!(self, values => std::mem::take(values))
+    }
+
+    pub fn gather(&self, groups: &[u32]) -> Self {
+        each_lane!(self, values => gather(values, groups))
+    }
+
+    pub fn addends(&self, groups: Range<usize>) -> Addends<'_> {
+        match self {
+            Self::Int(values) => Addends::Int(&values[groups]),
+            Self::Wide(values) => Addends::Wide(&values[groups]),
+            Self::Float(values) => Addends::Float(&values[groups]),
+        }
+    }
+
+    pub fn into_values(self) -> Values {
+        match self {
+            Self::Int(values) => Values::Int(ScalarBuffer::from(values)),
+            Self::Wide(values) => Values::Wide(ScalarBuffer::from(values)),
+            Self::Float(values) => Values::Float(ScalarBuffer::from(values)),
+        }
+    }
+
+    /// Sums wrap, since each lane was chosen wide enough for them not to.
+    pub fn fold(&mut self, fold: Fold, groups: Groups, addends: Addends) {
+        fn each<T: Copy>(values: &[T]) -> impl Iterator<Item = T> {
+            values.iter().copied()
+        }
+        match (self, addends, fold) {
+            (Self::Int(lane), Addends::Ones, _) => match groups {
+                Groups::One(rows) => lane[0] += rows as i64,
+                Groups::Each(groups) => groups.iter().for_each(|&group| lane[group as usize] += 1),
+                Groups::InOrder(rows) => lane[..rows].iter_mut().for_each(|count| *count += 1),
+            },
+            (Self::Int(lane), Addends::Int(values), Fold::Sum) => apply(lane, groups, each(values), i64::wrapping_add),
+            (Self::Int(lane), Addends::Int(values), Fold::Min) => apply(lane, groups, each(values), i64::min),
+            (Self::Int(lane), Addends::Int(values), Fold::Max) => apply(lane, groups, each(values), i64::max),
+            (Self::Wide(lane), Addends::Int(values), _) => {
+                apply(lane, groups, each(values).map(i128::from), i128::wrapping_add)
+            }
+            (Self::Wide(lane), Addends::Wide(values), Fold::Sum) => {
+                apply(lane, groups, each(values), i128::wrapping_add)
+            }
+            (Self::Wide(lane), Addends::Wide(values), Fold::Min) => apply(lane, groups, each(values), i128::min),
+            (Self::Wide(lane), Addends::Wide(values), Fold::Max) => apply(lane, groups, each(values), i128::max),
+            (Self::Float(lane), Addends::Float(values), _) => {
+                apply(lane, groups, each(values), |sum, value| sum + value)
+            }
+            _ => unreachable!("a lane is made for the values that it is given"),
+        }
+    }
+}
+
+#[inline(always)]
+fn apply<T: Copy>(lane: &mut [T], groups: Groups, values: impl Iterator<Item = T>, combine: impl Fn(T, T) -> T) {
+    match groups {
+        Groups::One(_) => lane[0] = values.fold(lane[0], combine),
+        Groups::Each(groups) => {
+            for (&group, value) in groups.iter().zip(values) {
+                let total = &mut lane[group as usize];
+                *total = combine(*total, value);
+            }
+        }
+        Groups::InOrder(_) => lane.iter_mut().zip(values).for_each(|(total, value)| *total = combine(*total, value)),
+    }
+}

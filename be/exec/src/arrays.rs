@@ -1,0 +1,91 @@
+//! The bridge between vectors and Arrow arrays, crossed for results and for stock expressions.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Float32Array, Float64Array, NullArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType as ArrowType, Float64Type};
+use datafusion::common::ScalarValue;
+use staffa_common::value::{byte_views, integer_array, map_integers};
+use staffa_common::{DataType, Error, Result, Value};
+use staffa_segment::Dictionary;
+
+use crate::vector::{Kind, Shape, Values, Vector};
+
+/// The SQL type of an Arrow type that pipelines can hold.
+pub fn sql_type(arrow: &ArrowType) -> Option<DataType> {
+    match arrow {
+        // Stock operators give this type to row numbers and counts only.
+        ArrowType::UInt64 => Some(DataType::BigInt),
+        ArrowType::Utf8
+        | ArrowType::LargeUtf8
+        | ArrowType::Binary
+        | ArrowType::UInt8
+        | ArrowType::UInt16
+        | ArrowType::UInt32 => DataType::from_arrow(arrow),
+        _ => DataType::from_arrow(arrow).filter(|data_type| data_type.arrow() == *arrow),
+    }
+}
+
+pub fn known_type(arrow: &ArrowType) -> Result<DataType> {
+    sql_type(arrow).ok_or_else(|| Error::unsupported(format!("a value of type {arrow}")))
+}
+
+/// A DataFusion constant as one of ours.
+pub fn scalar_of(scalar: &ScalarValue) -> Option<(DataType, Value)> {
+    let data_type = sql_type(&scalar.data_type())?;
+    let array = cast(&scalar.to_array().ok()?, &data_type.arrow()).ok()?;
+    Some((data_type, Value::from_array(&array, 0)))
+}
+
+/// The vector has the shape [`Shape::of_type`].
+pub fn to_vector(array: &ArrayRef, data_type: DataType) -> Result<Vector> {
+    let shape = Shape::of_type(data_type);
+    if array.logical_null_count() == array.len() {
+        return Ok(shape.repeat(&Value::Null, array.len()));
+    }
+    let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0).cloned();
+    let held = cast(array, &if data_type.is_float() { ArrowType::Float64 } else { data_type.arrow() })?;
+    fn zero_nulls<T: Default>(mut values: Vec<T>, array: &ArrayRef) -> Vec<T> {
+        array
+            .nulls()
+            .iter()
+            .for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| values[row] = T::default()));
+        values
+    }
+    let values = match shape.kind {
+        Kind::Int { .. } => Values::Int(zero_nulls(map_integers(&held, |value| value as i64), array).into()),
+        Kind::Wide => Values::Wide(zero_nulls(map_integers(&held, |value| value), array).into()),
+        Kind::Float => Values::Float(held.as_primitive::<Float64Type>().values().clone()),
+        Kind::Text(_) => identity_coded(byte_views(&held)),
+    };
+    Ok(Vector { values, nulls })
+}
+
+/// Text in which each row has its own dictionary entry.
+pub fn identity_coded(entries: BinaryViewArray) -> Values {
+    Values::Text((0..entries.len() as u32).collect(), Arc::new(Dictionary::new(entries, false)))
+}
+
+pub fn to_array(vector: &Vector, arrow: &ArrowType) -> Result<ArrayRef> {
+    let data_type = known_type(arrow)?;
+    let nulls = vector.nulls.clone();
+    let array: ArrayRef = match &vector.values {
+        _ if data_type == DataType::Null => Arc::new(NullArray::new(vector.rows())),
+        Values::Int(values) => integer_array(data_type, values.iter().map(|&value| value.into()), nulls),
+        Values::Wide(values) => integer_array(data_type, values.iter().copied(), nulls),
+        Values::Float(values) if data_type == DataType::Float => {
+            Arc::new(Float32Array::new(values.iter().map(|&value| value as f32).collect(), nulls))
+        }
+        Values::Float(values) => Arc::new(Float64Array::new(values.clone(), nulls)),
+        Values::Text(codes, dictionary) => {
+            let (views, buffers, _) = dictionary.gather(codes).into_parts();
+            // SAFETY: the views were valid a line ago, and `nulls` has their length.
+            let bytes = unsafe { BinaryViewArray::new_unchecked(views, buffers, nulls) };
+            // SAFETY: text is checked to be UTF-8 when it enters, and checksummed on disk. Checking it again would
+            // read every byte of every string that a filter or result only passes along.
+            if data_type.is_text() { Arc::new(unsafe { bytes.to_string_view_unchecked() }) } else { Arc::new(bytes) }
+        }
+    };
+    Ok(if array.data_type() == arrow { array } else { cast(&array, arrow)? })
+}

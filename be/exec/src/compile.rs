@@ -1,0 +1,333 @@
+//! Turns a plan into pipelines, running each one that a later one needs.
+//!
+//! Two things are handed down the tree: the slots that something above reads, and filters from joins already built.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::common::ScalarValue;
+use foldhash::HashMap;
+use staffa_common::{Error, Result, Value};
+
+use crate::aggregate::aggregate;
+use crate::arrays::{known_type, to_array};
+use crate::execution::{Execution, from_datafusion};
+use crate::expr::{Scope, bind_constants};
+use crate::join::join;
+use crate::memory::Charge;
+use crate::node::StockInputs;
+use crate::pipeline::{Layout, Pipeline};
+use crate::plan::{Expr, Join, Keep, NullKeys, Plan, Program, Rank, Ranking, Slot, SortKey, slots_of};
+use crate::relation::{Collector, Relation};
+use crate::scan::{KeySet, RuntimeFilter, RuntimeTest, Scanner, TopBound};
+use crate::sort::{add_rankings, sorted_rows};
+use crate::top::Top;
+use crate::vector::{Batch, Kind, Shape};
+
+type Slots = BTreeSet<Slot>;
+
+struct Compiler<'a> {
+    program: &'a Program,
+    execution: &'a Arc<Execution>,
+    inputs: Option<&'a StockInputs>,
+    constants: HashMap<Slot, ScalarValue>,
+    /// For the join filters, which live until the query ends.
+    filter_memory: Charge,
+}
+
+/// Runs `program` on this thread, with helpers, and gives its rows to `emit`.
+pub fn run(
+    program: &Program,
+    execution: &Arc<Execution>,
+    inputs: Option<&StockInputs>,
+    emit: &mut dyn FnMut(RecordBatch) -> Result<()>,
+) -> Result<()> {
+    let filter_memory = Charge::new(&execution.memory);
+    let mut compiler = Compiler { program, execution, inputs, constants: HashMap::default(), filter_memory };
+    for scalar in &program.scalars {
+        let value = compiler.scalar(&scalar.plan, scalar.column)?;
+        compiler.constants.insert(scalar.constant, value);
+    }
+    let (root, skip, fetch) = match &program.root {
+        Plan::Limit { input, skip, fetch } => (&**input, *skip, *fetch),
+        root => (root, 0, None),
+    };
+    let pipeline = compiler.produce(root, &program.output.iter().copied().collect(), Vec::new())?;
+    let positions = pipeline.layout.positions(program.output.iter().copied());
+    let schema = &program.output_schema;
+    pipeline.stream(execution, skip, fetch, &mut |batch| {
+        let arrays =
+            positions.iter().zip(schema.fields()).map(|(&at, field)| to_array(&batch.columns[at], field.data_type()));
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
+        emit(RecordBatch::try_new_with_options(schema.clone(), arrays.collect::<Result<_>>()?, &options)?)
+    })
+}
+
+fn with(needed: &Slots, more: impl IntoIterator<Item = Slot>) -> Slots {
+    needed.iter().copied().chain(more).collect()
+}
+
+impl Compiler<'_> {
+    /// A pipeline whose columns are exactly `needed`.
+    fn produce(&mut self, plan: &Plan, needed: &Slots, filters: Vec<RuntimeFilter>) -> Result<Pipeline> {
+        let start = Instant::now();
+        let mut pipeline = match plan {
+            Plan::Scan(scan) => {
+                let own = scan.filters.iter().map(|filter| self.bind(filter)).collect::<Result<Vec<_>>>()?;
+                let scanner = Scanner::open(self.execution, &self.program.slots, scan, &own, needed, &filters)?;
+                self.execution.profile.iter().for_each(|profile| profile.record_scan(plan, scanner.report.clone()));
+                scanner.into_pipeline()
+            }
+            Plan::Input { index, columns } => {
+                let inputs = self.inputs.ok_or_else(|| Error::internal("the program has no stock inputs"))?;
+                inputs.pipeline(*index, columns, needed, &self.program.slots, self.execution)?
+            }
+            Plan::Blank { rows } => self.collected([Batch { rows: *rows, columns: Vec::new() }], &Layout::default())?,
+            Plan::Filter { input, predicate } => {
+                let predicate = self.bind(predicate)?;
+                let mut pipeline = self.produce(input, &with(needed, slots_of(&predicate)), filters)?;
+                let kernel = self.scope(&pipeline).compile(&predicate)?;
+                let kept = pipeline.layout.positions(needed.iter().copied());
+                pipeline.layout = pipeline.layout.select(&kept);
+                pipeline.is_filtered = true;
+                pipeline.push(move |batch: Batch| Ok(batch.select(&kept).keep(&kernel.evaluate(&batch)?.true_rows())));
+                pipeline
+            }
+            Plan::Compute { input, columns } => self.compute(input, columns, needed, filters)?,
+            Plan::Join(join) => self.join(join, needed, filters)?,
+            Plan::Aggregate { input, keys, aggregates } => {
+                let aggregates: Vec<_> =
+                    aggregates.iter().filter(|own| needed.contains(&own.output)).copied().collect();
+                let read = keys.iter().copied().chain(aggregates.iter().filter_map(|own| own.argument)).collect();
+                let on_keys = filters.into_iter().filter(|filter| keys.contains(&filter.slot)).collect();
+                let input = self.produce(input, &read, on_keys)?;
+                aggregate(self.execution, &self.program.slots, &input, keys, &aggregates, |slot| {
+                    needed.contains(&slot)
+                })?
+            }
+            Plan::Sort { input, keys, limit } => self.sort(input, keys, *limit, needed)?,
+            Plan::Rank(rank) => self.rank(rank, needed)?,
+            Plan::Limit { input, skip, fetch } => {
+                let input = self.produce(input, needed, Vec::new())?;
+                let mut collector = Collector::new(&self.execution.memory);
+                input.stream(self.execution, *skip, *fetch, &mut |batch| collector.push(0, batch))?;
+                Relation::from_collectors(vec![collector], &input.layout)?.into_pipeline()
+            }
+            Plan::Union { inputs, columns } => self.union(inputs, columns, needed, &filters)?,
+        };
+        pipeline.select(needed.iter().copied());
+        self.execution.profile.iter().for_each(|profile| profile.watch(plan, &mut pipeline, start.elapsed()));
+        Ok(pipeline)
+    }
+
+    fn bind(&self, expr: &Expr) -> Result<Expr> {
+        bind_constants(expr, &self.constants)
+    }
+
+    fn scope<'a>(&'a self, pipeline: &'a Pipeline) -> Scope<'a> {
+        Scope { slots: &self.program.slots, layout: &pipeline.layout, max_rows: pipeline.max_rows }
+    }
+
+    fn collected(&self, batches: impl IntoIterator<Item = Batch>, layout: &Layout) -> Result<Pipeline> {
+        let mut collector = Collector::new(&self.execution.memory);
+        batches.into_iter().try_for_each(|batch| collector.push(0, batch))?;
+        Ok(Relation::from_collectors(vec![collector], layout)?.into_pipeline())
+    }
+
+    /// No rows, of the right columns.
+    fn nothing(&self, needed: &Slots) -> Result<Pipeline> {
+        let column = |&slot: &Slot| Ok((slot, Shape::of_type(known_type(self.program.slots.field(slot).data_type())?)));
+        self.collected([], &Layout(needed.iter().map(column).collect::<Result<_>>()?))
+    }
+
+    fn scalar(&mut self, plan: &Plan, column: Slot) -> Result<ScalarValue> {
+        let pipeline = self.produce(plan, &[column].into(), Vec::new())?;
+        let (mut rows, mut value) = (0, pipeline.layout.shape(column).repeat(&Value::Null, 1));
+        pipeline.stream(self.execution, 0, Some(2), &mut |mut batch| {
+            (rows, value) = (rows + batch.rows, batch.columns.swap_remove(0));
+            Ok(())
+        })?;
+        if rows > 1 {
+            return Err(Error::invalid("Subquery returns more than 1 row"));
+        }
+        ScalarValue::try_from_array(&to_array(&value, self.program.slots.field(column).data_type())?, 0)
+            .map_err(from_datafusion)
+    }
+
+    fn compute(
+        &mut self,
+        input: &Plan,
+        columns: &[(Slot, Expr)],
+        needed: &Slots,
+        filters: Vec<RuntimeFilter>,
+    ) -> Result<Pipeline> {
+        let wanted = columns.iter().filter(|(slot, _)| needed.contains(slot));
+        let wanted = wanted.map(|(slot, expr)| Ok((*slot, self.bind(expr)?))).collect::<Result<Vec<_>>>()?;
+        let mut read = with(needed, wanted.iter().flat_map(|(_, expr)| slots_of(expr)));
+        wanted.iter().for_each(|(slot, _)| _ = read.remove(slot));
+        let mut pipeline = self.produce(input, &read, filters)?;
+        let kernels = wanted.iter().map(|(_, expr)| self.scope(&pipeline).compile(expr)).collect::<Result<Vec<_>>>()?;
+        pipeline.layout.0.extend(wanted.iter().zip(&kernels).map(|((slot, _), kernel)| (*slot, kernel.shape.clone())));
+        pipeline.push(move |mut batch: Batch| {
+            for kernel in &kernels {
+                let column = kernel.evaluate(&batch)?;
+                batch.columns.push(column);
+            }
+            Ok(batch)
+        });
+        Ok(pipeline)
+    }
+
+    fn join(&mut self, plan: &Join, needed: &Slots, filters: Vec<RuntimeFilter>) -> Result<Pipeline> {
+        let residual = plan.residual.as_ref().map(|residual| self.bind(residual)).transpose()?;
+        let read = with(
+            needed,
+            plan.keys.iter().flat_map(|&(probe, build)| [probe, build]).chain(residual.iter().flat_map(slots_of)),
+        );
+        let read_from = |side: &Plan| read.iter().copied().filter(|&slot| side.defines(slot)).collect::<Slots>();
+        let (mut probe_filters, build_filters) = route_filters(plan, filters);
+        let build = self.produce(&plan.build, &read_from(&plan.build), build_filters)?;
+        let build = Relation::collect(&build, self.execution)?;
+        if matches!(plan.kind.probe, Keep::None | Keep::Matched) {
+            if build.rows.rows == 0 {
+                return self.nothing(needed);
+            }
+            for &(slot, key) in plan.keys.iter().filter(|_| plan.nulls == NullKeys::NeverMatch) {
+                let Kind::Int { min, max } = build.layout.shape(key).kind else { continue };
+                let keys = KeySet::new(build.column(key).ints(), min, max);
+                self.filter_memory.add(keys.memory_bytes())?;
+                probe_filters.push(RuntimeFilter { slot, test: RuntimeTest::Keys(Arc::new(keys)) });
+            }
+        }
+        let probe = self.produce(&plan.probe, &read_from(&plan.probe), probe_filters)?;
+        join(self.execution, &self.program.slots, plan, residual, build, probe, needed)
+    }
+
+    fn sort(&mut self, input: &Plan, keys: &[SortKey], limit: Option<usize>, needed: &Slots) -> Result<Pipeline> {
+        let read = with(needed, keys.iter().map(|key| key.slot));
+        let mut relation = match limit {
+            Some(0) => return self.nothing(needed),
+            Some(limit) => {
+                let bound = Arc::new(TopBound { worst: i64::MAX.into(), descending: keys[0].descending });
+                let input = self.produce(
+                    input,
+                    &read,
+                    vec![RuntimeFilter { slot: keys[0].slot, test: RuntimeTest::Bound(bound.clone()) }],
+                )?;
+                let top = Top {
+                    partition: Vec::new(),
+                    order: keys.to_vec(),
+                    ranking: Ranking::RowNumber,
+                    limit,
+                    bound: Some(bound),
+                };
+                top.collect(&input, self.execution)?
+            }
+            None => Relation::collect(&self.produce(input, &read, Vec::new())?, self.execution)?,
+        };
+        let _keys = Charge::of(&self.execution.memory, relation.rows.rows * 32)?;
+        let mut rows = sorted_rows(&relation, keys);
+        rows.truncate(limit.unwrap_or(usize::MAX));
+        relation.rows.rows = rows.len();
+        relation.rows.columns.iter_mut().for_each(|column| *column = column.take(&rows));
+        Ok(relation.into_pipeline())
+    }
+
+    fn rank(&mut self, plan: &Rank, needed: &Slots) -> Result<Pipeline> {
+        let mut read = with(needed, plan.partition.iter().copied().chain(plan.order.iter().map(|key| key.slot)));
+        plan.functions.iter().for_each(|(_, slot)| _ = read.remove(slot));
+        let input = self.produce(&plan.input, &read, Vec::new())?;
+        let relation = match plan.limit.filter(|&limit| limit > 0 && !plan.order.is_empty()) {
+            Some(limit) => {
+                let top = Top {
+                    partition: plan.partition.clone(),
+                    order: plan.order.clone(),
+                    ranking: Ranking::Rank,
+                    limit,
+                    bound: None,
+                };
+                top.collect(&input, self.execution)?
+            }
+            None => Relation::collect(&input, self.execution)?,
+        };
+        let _keys = Charge::of(&self.execution.memory, relation.rows.rows * 32)?;
+        Ok(add_rankings(relation, plan).into_pipeline())
+    }
+
+    fn union(
+        &mut self,
+        inputs: &[(Plan, Vec<Slot>)],
+        columns: &[Slot],
+        needed: &Slots,
+        filters: &[RuntimeFilter],
+    ) -> Result<Pipeline> {
+        let wanted: Vec<usize> = (0..columns.len()).filter(|&column| needed.contains(&columns[column])).collect();
+        let mut pipelines = Vec::new();
+        for (input, slots) in inputs {
+            let renamed = |filter: &RuntimeFilter| {
+                let column = columns.iter().position(|&slot| slot == filter.slot)?;
+                Some(RuntimeFilter { slot: slots[column], test: filter.test.clone() })
+            };
+            let read = wanted.iter().map(|&column| slots[column]);
+            let mut pipeline =
+                self.produce(input, &read.clone().collect(), filters.iter().filter_map(renamed).collect())?;
+            pipeline.select(read);
+            pipelines.push(pipeline);
+        }
+        let shape = |position: usize| {
+            pipelines.iter().map(|own| own.layout.0[position].1.clone()).reduce(|all, own| all.union(&own))
+        };
+        let layout = Layout(
+            wanted
+                .iter()
+                .enumerate()
+                .filter_map(|(position, &column)| Some((columns[column], shape(position)?)))
+                .collect(),
+        );
+        let mut all = Pipeline { feeds: Vec::new(), layout, max_rows: 0, is_filtered: false, expands: false };
+        for mut pipeline in pipelines {
+            let layout = all.layout.clone();
+            pipeline.push(move |Batch { rows, columns }| {
+                Ok(Batch {
+                    rows,
+                    columns: columns
+                        .into_iter()
+                        .zip(&layout.0)
+                        .map(|(column, (_, shape))| column.held_as(&shape.kind))
+                        .collect(),
+                })
+            });
+            all.feeds.append(&mut pipeline.feeds);
+            all.max_rows = all.max_rows.saturating_add(pipeline.max_rows);
+            all.is_filtered |= pipeline.is_filtered;
+            all.expands |= pipeline.expands;
+        }
+        Ok(all)
+    }
+}
+
+/// Splits filters from above into those for the probe side and those for the build side.
+///
+/// A filter goes to the side that has its column, unless the join can put NULLs there. A filter on a key also goes to
+/// the other side's key, since only rows that it rejects could have matched what it removes there.
+fn route_filters(join: &Join, filters: Vec<RuntimeFilter>) -> (Vec<RuntimeFilter>, Vec<RuntimeFilter>) {
+    let (mut for_probe, mut for_build) = (Vec::new(), Vec::new());
+    for filter in filters {
+        let is_probe = join.probe.defines(filter.slot);
+        let (own, other, other_keeps) = if is_probe {
+            (&mut for_probe, &mut for_build, join.kind.build)
+        } else {
+            (&mut for_build, &mut for_probe, join.kind.probe)
+        };
+        if other_keeps != Keep::None || !(is_probe || join.build.defines(filter.slot)) {
+            continue;
+        }
+        let pairs = join.keys.iter().map(|&(probe, build)| if is_probe { (probe, build) } else { (build, probe) });
+        let twins = pairs.filter(|&(key, _)| key == filter.slot && join.nulls == NullKeys::NeverMatch);
+        other.extend(twins.map(|(_, slot)| RuntimeFilter { slot, test: filter.test.clone() }));
+        own.push(filter);
+    }
+    (for_probe, for_build)
+}

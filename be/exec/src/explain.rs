@@ -1,0 +1,179 @@
+//! `EXPLAIN` for programs, and the counts that `EXPLAIN ANALYZE` adds.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use staffa_common::Result;
+
+use crate::execution::Execution;
+use crate::pipeline::Pipeline;
+use crate::plan::{Expr, JoinKind, Keep, NullKeys, Plan, Program, Slot, SortKey};
+use crate::scan::{ScanReport, Scanner};
+use crate::vector::Batch;
+
+/// What each operator did, by its address in the program.
+#[derive(Default)]
+pub struct Profile(Mutex<HashMap<usize, Observed>>);
+
+#[derive(Clone, Default)]
+struct Observed {
+    rows: Arc<AtomicUsize>,
+    /// The time until it could give its first row, which covers every pipeline below that had to finish first.
+    ready_after: Duration,
+    scan: Option<Arc<ScanReport>>,
+}
+
+fn address(plan: &Plan) -> usize {
+    std::ptr::from_ref(plan).addr()
+}
+
+impl Profile {
+    pub(crate) fn record_scan(&self, plan: &Plan, report: Arc<ScanReport>) {
+        self.0.lock().entry(address(plan)).or_default().scan = Some(report);
+    }
+
+    pub(crate) fn watch(&self, plan: &Plan, pipeline: &mut Pipeline, ready_after: Duration) {
+        let mut operators = self.0.lock();
+        let observed = operators.entry(address(plan)).or_default();
+        observed.ready_after = ready_after;
+        let rows = observed.rows.clone();
+        pipeline.push(move |batch: Batch| {
+            rows.fetch_add(batch.rows, Relaxed);
+            Ok(batch)
+        });
+    }
+}
+
+/// Adds the lines of the stock input with this index, at this depth.
+pub type ExplainInput<'a> = &'a mut dyn FnMut(usize, usize, &mut Vec<String>) -> Result<()>;
+
+impl Program {
+    /// Adds one line for each operator, indented by its depth.
+    pub fn explain(
+        &self,
+        execution: &Execution,
+        depth: usize,
+        lines: &mut Vec<String>,
+        input: ExplainInput,
+    ) -> Result<()> {
+        self.explain_plan(&self.root, execution, depth, lines, input)?;
+        for scalar in &self.scalars {
+            lines.push(format!("{}Subquery {}", "  ".repeat(depth), self.name(scalar.constant)));
+            self.explain_plan(&scalar.plan, execution, depth + 1, lines, input)?;
+        }
+        Ok(())
+    }
+
+    fn explain_plan(
+        &self,
+        plan: &Plan,
+        execution: &Execution,
+        depth: usize,
+        lines: &mut Vec<String>,
+        input: ExplainInput,
+    ) -> Result<()> {
+        if let Plan::Input { index, .. } = plan {
+            return input(*index, depth, lines);
+        }
+        let indent = "  ".repeat(depth);
+        let observed = execution.profile.as_ref().and_then(|profile| profile.0.lock().get(&address(plan)).cloned());
+        let counts = observed.as_ref().map(|observed| {
+            format!(" [rows={} ready={:.1}ms]", observed.rows.load(Relaxed), observed.ready_after.as_secs_f64() * 1e3)
+        });
+        lines.push(format!("{indent}{}{}", self.describe(plan), counts.unwrap_or_default()));
+        if let Plan::Scan(scan) = plan {
+            let survey = || {
+                let scanner = Scanner::open_for_planning(execution, &self.slots, scan)?;
+                scanner.survey().map(|()| scanner.report)
+            };
+            lines.push(format!(
+                "{indent}  {}",
+                describe_skipping(&*observed.and_then(|observed| observed.scan).map_or_else(survey, Ok)?)
+            ));
+        }
+        plan.inputs().into_iter().try_for_each(|child| self.explain_plan(child, execution, depth + 1, lines, input))
+    }
+
+    fn name(&self, slot: Slot) -> String {
+        self.slots.field(slot).name().clone()
+    }
+
+    fn describe(&self, plan: &Plan) -> String {
+        fn clause(label: &str, items: impl IntoIterator<Item = String>, separator: &str) -> String {
+            let items = Vec::from_iter(items);
+            if items.is_empty() { String::new() } else { format!(" {label}{}", items.join(separator)) }
+        }
+        let sql = |expr: &Expr| fmt_sql(expr.as_ref()).to_string();
+        let names = |label: &str, slots: &[Slot]| clause(label, slots.iter().map(|&slot| self.name(slot)), ", ");
+        let order = |keys: &[SortKey]| {
+            clause("by ", keys.iter().map(|key| self.name(key.slot) + if key.descending { " DESC" } else { "" }), ", ")
+        };
+        let limit = |limit: &Option<usize>| clause("limit ", limit.iter().map(usize::to_string), "");
+        match plan {
+            Plan::Scan(scan) => {
+                format!("Scan {}{}", scan.name, clause("where ", scan.filters.iter().map(sql), " AND "))
+            }
+            Plan::Input { .. } => unreachable!("stock inputs describe themselves"),
+            Plan::Blank { rows } => format!("Blank rows={rows}"),
+            Plan::Filter { predicate, .. } => format!("Filter {}", sql(predicate)),
+            Plan::Compute { columns, .. } => {
+                format!("Compute{}", clause("", columns.iter().map(|(_, expr)| sql(expr)), ", "))
+            }
+            Plan::Join(join) => {
+                let equals = if join.nulls == NullKeys::MatchEachOther { "<=>" } else { "=" };
+                let keys = join
+                    .keys
+                    .iter()
+                    .map(|&(probe, build)| format!("{} {equals} {}", self.name(probe), self.name(build)));
+                format!(
+                    "Join {}{}",
+                    describe_join(join.kind),
+                    clause("on ", keys.chain(join.residual.iter().map(sql)), " AND ")
+                )
+            }
+            Plan::Aggregate { keys, aggregates, .. } => {
+                format!(
+                    "Aggregate{}{}",
+                    names("", &Vec::from_iter(aggregates.iter().map(|own| own.output))),
+                    names("by ", keys)
+                )
+            }
+            Plan::Sort { keys, limit: rows, .. } => format!("Sort{}{}", order(keys), limit(rows)),
+            Plan::Rank(rank) => {
+                format!("Rank{}{}{}", names("within ", &rank.partition), order(&rank.order), limit(&rank.limit))
+            }
+            Plan::Limit { skip, fetch, .. } => {
+                format!("Limit skip {skip}{}", clause("fetch ", fetch.iter().map(usize::to_string), ""))
+            }
+            Plan::Union { .. } => "Union".to_owned(),
+        }
+    }
+}
+
+/// The first input is the probe side, and the second the build side.
+fn describe_join(kind: JoinKind) -> String {
+    let (side, keep) = match (kind.probe, kind.build) {
+        (Keep::None, Keep::None) => return "inner".to_owned(),
+        (keep, Keep::None) => ("left", keep),
+        (Keep::None, keep) => ("right", keep),
+        (keep, _) => ("full", keep),
+    };
+    let manner = match keep {
+        _ if kind.pairs => "outer",
+        Keep::Matched => "semi",
+        Keep::Marked(_) => "mark",
+        _ => "anti",
+    };
+    format!("{side} {manner}")
+}
+
+fn describe_skipping(report: &ScanReport) -> String {
+    let (pruning, read) = (report.pruning, report.blocks_read.load(Relaxed));
+    let counts = [("partitions", pruning.partitions), ("tablets", pruning.tablets), ("blocks", (read, pruning.blocks))];
+    let counts = counts.map(|(name, (read, all))| format!("{name}={read}/{all} ({} skipped)", all - read)).join(" ");
+    if report.runtime_filters == 0 { counts } else { format!("{counts} runtime_filters={}", report.runtime_filters) }
+}

@@ -1,0 +1,174 @@
+//! Finds the build rows that have a given key.
+
+use std::sync::Arc;
+
+use staffa_common::Result;
+
+use crate::keys::{KeyEncoder, KeyTable, Purpose};
+use crate::memory::{Charge, MemoryBudget};
+use crate::plan::Slot;
+use crate::relation::Relation;
+use crate::simd::set_rows;
+use crate::vector::{Vector, gather};
+
+/// A ranked bitmap may be this long whatever it holds, and longer at this many bits a row.
+const FREE_BITS: u64 = 1 << 16;
+const BITS_PER_ROW: u64 = 256;
+
+/// Numbers the distinct keys.
+enum Numbering {
+    /// For dense keys. Each word has 32 bits of a bitmap, and above them the count of bits set before it.
+    Ranked(Vec<u64>),
+    Hashed(KeyTable),
+}
+
+enum RowsByKey {
+    /// Each key's number is its one row.
+    Same,
+    Unique(Vec<u32>),
+    /// The rows of key `n` are `rows[starts[n]..starts[n + 1]]`.
+    Many {
+        starts: Vec<u32>,
+        rows: Vec<u32>,
+    },
+}
+
+pub struct JoinIndex {
+    encoder: KeyEncoder,
+    numbering: Numbering,
+    rows: RowsByKey,
+    /// The most rows that any key has.
+    pub max_matches: u64,
+    _charge: Charge,
+}
+
+impl JoinIndex {
+    pub fn new(build: &Relation, keys: &[Slot], null_is_key: bool, budget: &Arc<MemoryBudget>) -> Result<Self> {
+        let shapes: Vec<_> = keys.iter().map(|&slot| build.layout.shape(slot)).collect();
+        let encoder = KeyEncoder::new(&shapes, Purpose::Join { null_is_key }, budget)?;
+        let count = build.rows.rows;
+        let dense_domain = encoder.domain().filter(|&domain| domain <= FREE_BITS + count as u64 * BITS_PER_ROW);
+        let numbering_bytes = dense_domain.map_or(count * (16 + encoder.words() * 8), |domain| domain as usize / 4);
+        let charge = Charge::of(budget, numbering_bytes + count * (16 + encoder.words() * 8))?;
+
+        let columns = build.rows.select(&build.layout.positions(keys.iter().copied()));
+        let mut mask = vec![1; count];
+        columns.columns.iter().filter(|_| !null_is_key).for_each(|column| column.mask_nulls(&mut mask));
+        let keyed_rows = set_rows(&mask);
+        let batches = columns.keep(&keyed_rows);
+        let words = batches.split().map(|batch| encoder.encode(&batch.columns.iter().collect::<Vec<_>>(), batch.rows));
+        let mut numbers = Vec::with_capacity(keyed_rows.len());
+        let (numbering, distinct) = match dense_domain {
+            Some(domain) => {
+                let keys = words.map(|words| Ok(words?.swap_remove(0))).collect::<Result<Vec<_>>>()?;
+                let (bitmap, distinct) = ranked_bitmap(&keys, domain);
+                keys.iter().for_each(|keys| numbers.extend(keys.iter().map(|&key| rank(&bitmap, key))));
+                (Numbering::Ranked(bitmap), distinct)
+            }
+            None => {
+                let mut table = KeyTable::new(encoder.words());
+                table.reserve(keyed_rows.len());
+                for words in words {
+                    numbers.extend(table.insert(&words?));
+                }
+                let distinct = table.entries();
+                (Numbering::Hashed(table), distinct)
+            }
+        };
+        let (rows, max_matches) = rows_by_key(&numbers, &keyed_rows, distinct);
+        Ok(Self { encoder, numbering, rows, max_matches, _charge: charge })
+    }
+
+    /// The probe rows that have a match, and the number of each one's key.
+    pub fn find(&self, keys: &[&Vector], rows: usize) -> Result<(Vec<u32>, Vec<u32>)> {
+        let mut mask = vec![1; rows];
+        let words = self.encoder.probe(keys, &mut mask)?;
+        Ok(match &self.numbering {
+            Numbering::Ranked(bitmap) => {
+                let keys = &words[0];
+                mask.iter_mut()
+                    .zip(keys)
+                    .for_each(|(keep, &key)| *keep &= (bitmap[key as usize / 32] >> (key % 32)) as u8);
+                let matched = set_rows(&mask);
+                let numbers = matched.iter().map(|&row| rank(bitmap, keys[row as usize])).collect();
+                (matched, numbers)
+            }
+            Numbering::Hashed(table) => {
+                let mut matched = set_rows(&mask);
+                let numbers = table.find(&words, &mut matched);
+                (matched, numbers)
+            }
+        })
+    }
+
+    /// Calls `pairs` with probe rows and the build row that each meets, at most `limit` at a time.
+    pub fn for_each_pairing(
+        &self,
+        matched: &[u32],
+        numbers: &[u32],
+        limit: usize,
+        mut pairs: impl FnMut(&[u32], &[u32]) -> Result<()>,
+    ) -> Result<()> {
+        let (starts, rows) = match &self.rows {
+            _ if matched.is_empty() => return Ok(()),
+            RowsByKey::Same => return pairs(matched, numbers),
+            RowsByKey::Unique(rows) => return pairs(matched, &gather(rows, numbers)),
+            RowsByKey::Many { starts, rows } => (starts, rows),
+        };
+        let (mut probe_rows, mut build_rows) = (Vec::with_capacity(limit), Vec::with_capacity(limit));
+        for (&probe_row, &number) in matched.iter().zip(numbers) {
+            for &build_row in &rows[starts[number as usize] as usize..starts[number as usize + 1] as usize] {
+                if probe_rows.len() == limit {
+                    pairs(&probe_rows, &build_rows)?;
+                    probe_rows.clear();
+                    build_rows.clear();
+                }
+                probe_rows.push(probe_row);
+                build_rows.push(build_row);
+            }
+        }
+        pairs(&probe_rows, &build_rows)
+    }
+}
+
+fn ranked_bitmap(keys: &[Vec<u64>], domain: u64) -> (Vec<u64>, usize) {
+    let mut bitmap = vec![0u64; domain.div_ceil(32) as usize];
+    keys.iter().flatten().for_each(|&key| bitmap[key as usize / 32] |= 1 << (key % 32));
+    let mut before = 0;
+    for word in &mut bitmap {
+        (*word, before) = (*word | before << 32, before + u64::from(word.count_ones()));
+    }
+    (bitmap, before as usize)
+}
+
+#[inline(always)]
+fn rank(bitmap: &[u64], key: u64) -> u32 {
+    let word = bitmap[key as usize / 32];
+    (word >> 32) as u32 + (word as u32 & ((1 << (key % 32)) - 1)).count_ones()
+}
+
+fn rows_by_key(numbers: &[u32], keyed_rows: &[u32], distinct: usize) -> (RowsByKey, u64) {
+    if distinct == numbers.len() {
+        if numbers == keyed_rows {
+            return (RowsByKey::Same, 1);
+        }
+        let mut rows = vec![0; distinct];
+        numbers.iter().zip(keyed_rows).for_each(|(&number, &row)| rows[number as usize] = row);
+        return (RowsByKey::Unique(rows), 1);
+    }
+    let mut starts = vec![0u32; distinct + 1];
+    numbers.iter().for_each(|&number| starts[number as usize] += 1);
+    let max_matches = starts.iter().max().map_or(1, |&count| count.into());
+    let mut end = 0;
+    for start in &mut starts {
+        end += *start;
+        *start = end;
+    }
+    // Filling each key's stretch from its end leaves `starts` at its beginning.
+    let mut rows = vec![0; numbers.len()];
+    for (&number, &row) in numbers.iter().zip(keyed_rows).rev() {
+        starts[number as usize] -= 1;
+        rows[starts[number as usize] as usize] = row;
+    }
+    (RowsByKey::Many { starts, rows }, max_matches)
+}

@@ -1,0 +1,10 @@
+//! Group and join keys. Every key, text included, becomes a few 64-bit words, so there is one kind of hash table.
+
+mod encoder;
+mod interner;
+mod memo;
+mod table;
+
+pub use encoder::{KeyEncoder, Purpose, Words};
+pub use memo::PerDictionary;
+pub use table::{KeyTable, hash_keys};

@@ -1,0 +1,198 @@
+//! A program as a DataFusion operator, so that pipelines and stock operators can feed each other.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use staffa_common::{Error, Result};
+use tokio::runtime::Handle;
+
+use crate::arrays::{known_type, to_vector};
+use crate::compile::run;
+use crate::execution::{Execution, cancelled, from_datafusion, to_datafusion};
+use crate::pipeline::{Emit, Layout, Pipeline, Source};
+use crate::plan::{Expr, Program, Slot};
+use crate::vector::{Batch, Shape};
+
+/// Runs `produce` on a blocking thread of `runtime`, a few batches ahead of the reader. Dropping the stream stops it
+/// at its next batch.
+pub fn blocking_stream(
+    runtime: &Handle,
+    produce: impl FnOnce(&mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> + Send + 'static,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(4);
+    runtime.spawn_blocking(move || {
+        let send = &mut |batch| sender.blocking_send(Ok(batch)).map_err(|_| cancelled());
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| produce(send)));
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::internal("the query panicked"))) {
+            _ = sender.blocking_send(Err(error));
+        }
+    });
+    futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+}
+
+impl Program {
+    /// Runs a program that has no stock inputs, on the calling thread.
+    pub fn run(&self, execution: &Arc<Execution>, emit: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        run(self, execution, None, emit)
+    }
+}
+
+#[derive(Clone)]
+pub struct PipelineExec {
+    program: Arc<Program>,
+    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    execution: Arc<Execution>,
+    properties: Arc<PlanProperties>,
+}
+
+impl PipelineExec {
+    pub fn new(program: Arc<Program>, inputs: Vec<Arc<dyn ExecutionPlan>>, execution: Arc<Execution>) -> Self {
+        let equivalences = EquivalenceProperties::new(program.output_schema.clone());
+        let properties = PlanProperties::new(
+            equivalences,
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Both,
+            Boundedness::Bounded,
+        );
+        Self { program, inputs, execution, properties: Arc::new(properties) }
+    }
+}
+
+impl fmt::Debug for PipelineExec {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+impl DisplayAs for PipelineExec {
+    fn fmt_as(&self, _: DisplayFormatType, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for PipelineExec {
+    fn name(&self) -> &str {
+        "PipelineExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.inputs.iter().collect()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false; self.inputs.len()]
+    }
+
+    /// A program's expressions are over its own slots, so there is nothing in them for DataFusion to visit.
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Expr) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self { inputs, ..Self::clone(&self) }))
+    }
+
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
+        let (program, execution) = (self.program.clone(), self.execution.clone());
+        let inputs = StockInputs { plans: self.inputs.clone(), context, runtime: Handle::current() };
+        // Nothing runs until the first batch is asked for, since a stock operator may open inputs that it never reads.
+        let start = async move {
+            blocking_stream(&Handle::current(), move |emit| run(&program, &execution, Some(&inputs), emit))
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            futures::stream::once(start).flatten().map_err(to_datafusion),
+        )))
+    }
+}
+
+#[derive(Clone)]
+pub struct StockInputs {
+    plans: Vec<Arc<dyn ExecutionPlan>>,
+    context: Arc<TaskContext>,
+    runtime: Handle,
+}
+
+struct StockSource {
+    inputs: StockInputs,
+    index: usize,
+    /// The stock operator's column for each of the layout's.
+    columns: Vec<usize>,
+    layout: Layout,
+    execution: Arc<Execution>,
+}
+
+impl StockInputs {
+    pub fn pipeline(
+        &self,
+        index: usize,
+        columns: &[Slot],
+        needed: &BTreeSet<Slot>,
+        slots: &SchemaRef,
+        execution: &Arc<Execution>,
+    ) -> Result<Pipeline> {
+        let wanted: Vec<usize> = (0..columns.len()).filter(|&column| needed.contains(&columns[column])).collect();
+        let shaped = |&column: &usize| {
+            Ok((columns[column], Shape::of_type(known_type(slots.field(columns[column]).data_type())?)))
+        };
+        let layout = Layout(wanted.iter().map(shaped).collect::<Result<_>>()?);
+        let source = StockSource {
+            inputs: self.clone(),
+            index,
+            columns: wanted,
+            layout: layout.clone(),
+            execution: execution.clone(),
+        };
+        Ok(Pipeline { is_filtered: true, expands: true, ..Pipeline::new(source, layout, u64::MAX) })
+    }
+}
+
+impl Source for StockSource {
+    fn morsels(&self) -> usize {
+        1
+    }
+
+    fn read(&self, _: usize, emit: Emit) -> Result<()> {
+        let StockInputs { plans, context, runtime } = &self.inputs;
+        let _entered = runtime.enter();
+        let mut stream = execute_stream(plans[self.index].clone(), context.clone()).map_err(from_datafusion)?;
+        while let Some(batch) =
+            runtime.block_on(self.execution.cancellation.run_until_cancelled(stream.next())).ok_or_else(cancelled)?
+        {
+            let batch = batch.map_err(from_datafusion)?;
+            let columns = self
+                .columns
+                .iter()
+                .zip(&self.layout.0)
+                .map(|(&column, (_, shape))| to_vector(batch.column(column), shape.data_type));
+            Batch { rows: batch.num_rows(), columns: columns.collect::<Result<_>>()? }
+                .split()
+                .try_for_each(&mut *emit)?;
+        }
+        Ok(())
+    }
+}

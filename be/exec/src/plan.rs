@@ -1,0 +1,221 @@
+//! The operators that pipelines run.
+//!
+//! Columns are named by slot, which is unique in a program. So joins can be reordered without renumbering,
+//! and a join's filter cannot land on another column of the same name.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use staffa_common::ids::{PartitionId, TableId};
+use staffa_common::schema::Column;
+
+/// An index into [`Program::slots`].
+pub type Slot = usize;
+/// An expression whose column indexes are slots.
+pub type Expr = Arc<dyn PhysicalExpr>;
+
+#[derive(Debug)]
+pub struct Program {
+    /// The name and type of each slot.
+    pub slots: SchemaRef,
+    /// Run first, in order. Their values then stand in expressions as constants.
+    pub scalars: Vec<ScalarSubquery>,
+    pub root: Plan,
+    pub output: Vec<Slot>,
+    pub output_schema: SchemaRef,
+}
+
+#[derive(Debug)]
+pub struct ScalarSubquery {
+    pub plan: Plan,
+    pub column: Slot,
+    pub constant: Slot,
+}
+
+#[derive(Debug)]
+pub enum Plan {
+    Scan(Scan),
+    /// Rows from stock operators: the child of the [`crate::PipelineExec`] at `index`.
+    Input {
+        index: usize,
+        columns: Vec<Slot>,
+    },
+    /// Rows with no columns.
+    Blank {
+        rows: usize,
+    },
+    Filter {
+        input: Box<Plan>,
+        predicate: Expr,
+    },
+    /// Adds columns. Those that nothing reads are dropped without being asked.
+    Compute {
+        input: Box<Plan>,
+        columns: Vec<(Slot, Expr)>,
+    },
+    Join(Box<Join>),
+    /// Keys keep their slots.
+    Aggregate {
+        input: Box<Plan>,
+        keys: Vec<Slot>,
+        aggregates: Vec<Aggregate>,
+    },
+    Sort {
+        input: Box<Plan>,
+        keys: Vec<SortKey>,
+        limit: Option<usize>,
+    },
+    Rank(Box<Rank>),
+    Limit {
+        input: Box<Plan>,
+        skip: usize,
+        fetch: Option<usize>,
+    },
+    /// Each input comes with the slots that feed `columns`.
+    Union {
+        inputs: Vec<(Plan, Vec<Slot>)>,
+        columns: Vec<Slot>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Scan {
+    pub table: TableId,
+    pub name: String,
+    /// Set by `FROM t PARTITION (...)`.
+    pub partitions: Option<Vec<PartitionId>>,
+    pub columns: Vec<(Slot, ScanColumn)>,
+    pub filters: Vec<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ScanColumn {
+    Stored(Column),
+    /// See [`crate::unpack_row_address`].
+    RowAddress,
+}
+
+#[derive(Debug)]
+pub struct Join {
+    pub probe: Plan,
+    /// Read first and held in memory.
+    pub build: Plan,
+    pub kind: JoinKind,
+    /// Pairs of a probe slot and a build slot. With none, every row meets every row.
+    pub keys: Vec<(Slot, Slot)>,
+    pub nulls: NullKeys,
+    pub residual: Option<Expr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NullKeys {
+    NeverMatch,
+    MatchEachOther,
+    /// `NOT IN`: a NULL on either side might be equal to anything.
+    MatchAnything,
+}
+
+/// What a join gives out. A left outer join, for one, is the pairs and the unmatched rows of its left side.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JoinKind {
+    pub pairs: bool,
+    pub probe: Keep,
+    pub build: Keep,
+}
+
+/// Which rows of one side come out alone, once each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keep {
+    None,
+    Matched,
+    Unmatched,
+    /// All, with a boolean in this slot that says whether the row matched.
+    Marked(Slot),
+}
+
+impl JoinKind {
+    pub const INNER: Self = Self { pairs: true, probe: Keep::None, build: Keep::None };
+
+    pub fn swapped(self) -> Self {
+        Self { pairs: self.pairs, probe: self.build, build: self.probe }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Aggregate {
+    pub function: AggregateFunction,
+    /// `None` for `count(*)`.
+    pub argument: Option<Slot>,
+    pub output: Slot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AggregateFunction {
+    Count,
+    Sum,
+    Avg,
+    Min,
+    Max,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SortKey {
+    pub slot: Slot,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+/// Ranking window functions over one window.
+#[derive(Debug)]
+pub struct Rank {
+    pub input: Plan,
+    pub partition: Vec<Slot>,
+    pub order: Vec<SortKey>,
+    pub functions: Vec<(Ranking, Slot)>,
+    /// Rows whose `rank()` is past this may be left out.
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ranking {
+    RowNumber,
+    Rank,
+    DenseRank,
+}
+
+pub fn slots_of(expr: &Expr) -> BTreeSet<Slot> {
+    collect_columns(expr).iter().map(|column| column.index()).collect()
+}
+
+impl Plan {
+    pub fn inputs(&self) -> Vec<&Plan> {
+        match self {
+            Self::Scan(_) | Self::Input { .. } | Self::Blank { .. } => Vec::new(),
+            Self::Filter { input, .. }
+            | Self::Compute { input, .. }
+            | Self::Aggregate { input, .. }
+            | Self::Sort { input, .. }
+            | Self::Limit { input, .. } => vec![input],
+            Self::Join(join) => vec![&join.probe, &join.build],
+            Self::Rank(rank) => vec![&rank.input],
+            Self::Union { inputs, .. } => inputs.iter().map(|(input, _)| input).collect(),
+        }
+    }
+
+    /// Whether `slot` is made by this operator or one below it.
+    pub fn defines(&self, slot: Slot) -> bool {
+        let here = match self {
+            Self::Scan(scan) => scan.columns.iter().any(|(own, _)| *own == slot),
+            Self::Input { columns, .. } | Self::Union { columns, .. } => columns.contains(&slot),
+            Self::Compute { columns, .. } => columns.iter().any(|(own, _)| *own == slot),
+            Self::Aggregate { aggregates, .. } => aggregates.iter().any(|aggregate| aggregate.output == slot),
+            Self::Rank(rank) => rank.functions.iter().any(|(_, own)| *own == slot),
+            Self::Join(join) => [join.kind.probe, join.kind.build].contains(&Keep::Marked(slot)),
+            Self::Blank { .. } | Self::Filter { .. } | Self::Sort { .. } | Self::Limit { .. } => false,
+        };
+        here || self.inputs().iter().any(|input| input.defines(slot))
+    }
+}

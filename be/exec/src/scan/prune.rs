@@ -1,0 +1,98 @@
+//! Chooses the segments that a scan must look at: by partition, by bucket, then by each segment's bounds.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use staffa_common::ids::{ColumnId, PartitionId};
+use staffa_common::partition::{Distribution, PartitionBounds, bucket_hash};
+use staffa_common::schema::Column;
+use staffa_common::{Result, Value};
+use staffa_segment::BLOCK_ROWS;
+use staffa_storage::{ShardView, Storage};
+
+use super::domain::Domain;
+use crate::execution::TableSnapshot;
+
+/// Past this many combinations of bucket keys, every bucket is read.
+const MAX_BUCKET_KEYS: usize = 4096;
+
+/// A part of a shard's view, with what is needed to address its rows.
+pub struct Candidate {
+    pub bucket: usize,
+    pub view: Arc<ShardView>,
+    pub index: usize,
+}
+
+/// How many of each were kept, and how many there are.
+#[derive(Clone, Copy, Default)]
+pub struct Pruning {
+    pub partitions: (usize, usize),
+    pub tablets: (usize, usize),
+    /// The blocks in the kept tablets.
+    pub blocks: usize,
+}
+
+pub fn prune(
+    storage: &Storage,
+    table: &TableSnapshot,
+    only: Option<&[PartitionId]>,
+    domains: &[(&Column, Domain)],
+) -> Result<(Vec<Candidate>, Pruning)> {
+    let domain_of = |id: ColumnId| domains.iter().find(|(column, _)| column.id == id).map(|(_, domain)| domain);
+    let partition_domains: Vec<_> = table.partitioning.columns().iter().map(|&id| domain_of(id)).collect();
+    let kept = table.partitions.iter().filter(|partition| may_hold(&partition.bounds, &partition_domains));
+    let partitions: HashSet<PartitionId> =
+        kept.map(|partition| partition.id).filter(|id| only.is_none_or(|only| only.contains(id))).collect();
+    let buckets = buckets(table, domain_of).unwrap_or_else(|| (0..table.shards.len()).collect());
+    let mut pruning = Pruning {
+        partitions: (partitions.len(), table.partitions.len()),
+        tablets: (partitions.len() * buckets.len(), table.partitions.len() * table.shards.len()),
+        blocks: 0,
+    };
+    let mut candidates = Vec::new();
+    for bucket in buckets.into_iter().filter(|_| !partitions.is_empty()) {
+        let view = storage.view(&table.shards[bucket], &table.schema)?;
+        for (index, part) in view.parts.iter().enumerate().filter(|(_, part)| partitions.contains(&part.partition)) {
+            pruning.blocks += (part.segment.rows() as usize).div_ceil(BLOCK_ROWS);
+            let may_match = |(column, domain): &(&Column, Domain)| match part.segment.column(column.id) {
+                Some(meta) => domain.overlaps(&meta.summary.min, &meta.summary.max),
+                None => domain.overlaps(&column.backfill, &column.backfill),
+            };
+            if domains.iter().all(may_match) {
+                candidates.push(Candidate { bucket, view: view.clone(), index });
+            }
+        }
+    }
+    Ok((candidates, pruning))
+}
+
+fn may_hold(bounds: &PartitionBounds, domains: &[Option<&Domain>]) -> bool {
+    match (bounds, domains) {
+        (PartitionBounds::Range { lower, upper }, [Some(domain), later @ ..]) => {
+            let first = domain.first_from(lower.as_ref().and_then(|lower| lower.first()).unwrap_or(&Value::Null));
+            // With more columns, a row can equal the upper bound in the first.
+            let is_below = |first: &Value, upper: &Value| first < upper || (first == upper && !later.is_empty());
+            first.is_some_and(|first| {
+                upper.as_ref().and_then(|upper| upper.first()).is_none_or(|upper| is_below(first, upper))
+            })
+        }
+        (PartitionBounds::List(keys), _) => keys.iter().any(|key| {
+            key.iter().zip(domains).all(|(value, domain)| domain.is_none_or(|domain| domain.overlaps(value, value)))
+        }),
+        _ => true,
+    }
+}
+
+/// The buckets to read, if the filters list the values of every bucket column.
+fn buckets<'a>(table: &TableSnapshot, domain_of: impl Fn(ColumnId) -> Option<&'a Domain>) -> Option<Vec<usize>> {
+    let Distribution::Hash(columns) = &table.distribution else { return None };
+    let mut hashes = vec![0];
+    for &column in columns {
+        let points = domain_of(column)?.points().filter(|points| points.len() * hashes.len() <= MAX_BUCKET_KEYS)?;
+        hashes = hashes.iter().flat_map(|&hash| points.iter().map(move |point| bucket_hash(hash, point))).collect();
+    }
+    let mut buckets: Vec<usize> = hashes.iter().map(|hash| (hash % table.shards.len() as u64) as usize).collect();
+    buckets.sort_unstable();
+    buckets.dedup();
+    Some(buckets)
+}

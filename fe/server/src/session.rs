@@ -1,0 +1,315 @@
+//! A client's session: its state, and the dispatch of each statement.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, StringViewArray};
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use staffa_catalog::Catalog;
+use staffa_common::password::PasswordHash;
+use staffa_common::session::{Outcome, Parameter, Prepared, ResultColumn, Session, SessionFactory};
+use staffa_common::{DataType, Error, ErrorKind, Result, Value};
+use staffa_parser::sqlparser::ast::Expr;
+use staffa_parser::{Assignment, DEFAULT_CATALOG, ParseOptions, Parsed, Show, Statement, Target, parse_first};
+use staffa_schema::{INFORMATION_SCHEMA, ShowPlan, Variables, create_view, run_ddl, show};
+use staffa_sql::{Engine, Planned, QueryContext};
+use staffa_txn::Writer;
+
+use crate::processes::{Connection, Processes, Running};
+use crate::writes::Write;
+
+/// Longer text is parsed without holding up the other connections of its thread.
+const INLINE_PARSE_BYTES: usize = 64 << 10;
+
+pub struct Frontend {
+    pub catalog: Arc<Catalog>,
+    pub writer: Arc<Writer>,
+    pub engine: Arc<Engine>,
+    pub processes: Arc<Processes>,
+}
+
+pub struct Sessions(pub Arc<Frontend>);
+
+impl SessionFactory for Sessions {
+    fn password_of(&self, user: &str) -> Option<PasswordHash> {
+        self.0.catalog.current().users.get(user).cloned()
+    }
+
+    fn next_connection_id(&self) -> u32 {
+        self.0.processes.next_id()
+    }
+
+    fn open(&self, connection_id: u32, user: &str, peer: SocketAddr) -> Box<dyn Session> {
+        Box::new(SqlSession {
+            connection: self.0.processes.open(connection_id, user, peer),
+            database: None,
+            variables: Arc::new(Variables::new(&self.0.catalog.current())),
+            user_variables: Arc::default(),
+            is_in_transaction: false,
+            frontend: self.0.clone(),
+        })
+    }
+}
+
+struct SqlSession {
+    frontend: Arc<Frontend>,
+    connection: Arc<Connection>,
+    database: Option<String>,
+    variables: Arc<Variables>,
+    user_variables: Arc<HashMap<String, Parameter>>,
+    /// Between `BEGIN` and its end.
+    is_in_transaction: bool,
+}
+
+#[derive(Clone)]
+struct ParsedStatement {
+    statement: Statement,
+    text: String,
+    settings: Vec<(String, Expr)>,
+}
+
+impl Drop for SqlSession {
+    fn drop(&mut self) {
+        self.frontend.processes.close(&self.connection);
+    }
+}
+
+#[async_trait]
+impl Session for SqlSession {
+    async fn execute<'a>(&mut self, sql: &'a str, allow_more: bool) -> Result<(Outcome, Option<&'a str>)> {
+        let (running, context) = self.begin(sql, Vec::new()).await?;
+        if let Some(planned) = self.frontend.engine.cached(sql, &context) {
+            return Ok((self.rows(planned, &context, running), None));
+        }
+        let Parsed { statement, rest, settings, .. } = self.parse(sql, allow_more)?;
+        let cache_key = rest.is_none().then_some(sql);
+        Ok((self.run(statement, settings, cache_key, context, running).await?, rest))
+    }
+
+    async fn prepare(&mut self, sql: &str) -> Result<Prepared> {
+        let Parsed { statement, parameter_count, settings, .. } = self.parse(sql, false)?;
+        let unknown = Parameter { data_type: DataType::Null, value: Value::Null };
+        let (running, context) = self.begin(sql, vec![unknown; parameter_count.into()]).await?;
+        let columns = match &statement {
+            Statement::Query(query) => {
+                running.guard(self.frontend.engine.plan((**query).clone(), None, &context)).await?.columns.clone()
+            }
+            Statement::Explain { .. } => columns_of(&explanation(Vec::new())?),
+            Statement::Show(subject) => columns_of(&show(subject.clone(), &context.system())?.rows),
+            _ => Vec::new(),
+        };
+        Ok(Prepared {
+            parameter_count,
+            columns,
+            statement: Box::new(ParsedStatement { statement, text: sql.to_owned(), settings }),
+        })
+    }
+
+    async fn execute_prepared(&mut self, prepared: &Prepared, parameters: Vec<Parameter>) -> Result<Outcome> {
+        let ParsedStatement { statement, text, settings } =
+            prepared.statement.downcast_ref().ok_or_else(|| Error::internal("the statement was prepared elsewhere"))?;
+        let (running, context) = self.begin(text, parameters).await?;
+        match self.frontend.engine.cached(text, &context) {
+            Some(planned) => Ok(self.rows(planned, &context, running)),
+            None => self.run(statement.clone(), settings.clone(), Some(text), context, running).await,
+        }
+    }
+
+    fn use_database(&mut self, name: &str) -> Result<()> {
+        let name = name.strip_prefix(DEFAULT_CATALOG).and_then(|rest| rest.strip_prefix('.')).unwrap_or(name);
+        self.database = match name {
+            "" => None,
+            _ if name.eq_ignore_ascii_case(INFORMATION_SCHEMA) => Some(INFORMATION_SCHEMA.to_owned()),
+            _ => self.frontend.catalog.current().database(name).map(|_| Some(name.to_owned()))?,
+        };
+        self.connection.set_database(self.database.clone());
+        Ok(())
+    }
+
+    fn reset(&mut self) {
+        self.variables = Arc::new(Variables::new(&self.frontend.catalog.current()));
+        (self.user_variables, self.is_in_transaction) = (Arc::default(), false);
+    }
+
+    fn autocommit(&self) -> bool {
+        self.variables.autocommit()
+    }
+
+    fn killed(&self) -> BoxFuture<'static, ()> {
+        Box::pin(self.connection.killed.clone().cancelled_owned())
+    }
+}
+
+impl SqlSession {
+    fn parse<'a>(&self, sql: &'a str, allow_more: bool) -> Result<Parsed<'a>> {
+        let parse = || parse_first(sql, ParseOptions { pipes_as_concat: self.variables.pipes_as_concat() });
+        let parsed = if sql.len() > INLINE_PARSE_BYTES { tokio::task::block_in_place(parse) } else { parse() }?;
+        if parsed.rest.is_some() && !allow_more {
+            return Err(Error::new(ErrorKind::Syntax, "syntax error: only one statement may be sent at a time here"));
+        }
+        Ok(parsed)
+    }
+
+    async fn begin(&self, sql: &str, parameters: Vec<Parameter>) -> Result<(Running, QueryContext)> {
+        let running = self.connection.begin(sql, self.variables.query_timeout());
+        let processes = self.frontend.processes.clone();
+        let context = QueryContext {
+            snapshot: self.frontend.catalog.snapshot().await?,
+            database: self.database.clone(),
+            variables: self.variables.clone(),
+            user_variables: self.user_variables.clone(),
+            parameters,
+            user: self.connection.user.clone(),
+            connection_id: self.connection.id,
+            now_micros: self.frontend.catalog.now_micros(),
+            processes: Arc::new(move || processes.list()),
+            cancellation: running.cancellation.clone(),
+            listing: None,
+        };
+        Ok((running, context))
+    }
+
+    fn rows(&self, planned: Arc<Planned>, context: &QueryContext, running: Running) -> Outcome {
+        let columns = planned.columns.clone();
+        let limit = context
+            .variables
+            .sql_select_limit()
+            .filter(|_| !planned.has_limit)
+            .map_or(usize::MAX, |rows| rows as usize);
+        let next = |(mut batches, running, wanted): (BoxStream<'static, Result<RecordBatch>>, Running, usize)| async move {
+            let batch = if wanted == 0 { None } else { running.guard(batches.try_next()).await? };
+            Ok(batch.map(|batch| {
+                let rows = batch.num_rows().min(wanted);
+                (batch.slice(0, rows), (batches, running, wanted - rows))
+            }))
+        };
+        let batches =
+            futures::stream::try_unfold((self.frontend.engine.run(planned, context), running, limit), next).boxed();
+        Outcome::Rows { columns, batches }
+    }
+
+    async fn run(
+        &mut self,
+        statement: Statement,
+        settings: Vec<(String, Expr)>,
+        cache_key: Option<&str>,
+        mut context: QueryContext,
+        mut running: Running,
+    ) -> Result<Outcome> {
+        let (frontend, cache_key) = (self.frontend.clone(), cache_key.filter(|_| settings.is_empty()));
+        for (name, value) in settings {
+            let value = running.guard(frontend.engine.evaluate(vec![value], &context)).await?.pop();
+            Arc::make_mut(&mut context.variables).set(&name, value, &context.snapshot)?;
+            running.timeout = context.variables.query_timeout();
+        }
+        let database = context.database.as_deref();
+        match statement {
+            Statement::Query(query) => {
+                let planned = running.guard(frontend.engine.plan(*query, cache_key, &context)).await?;
+                return Ok(self.rows(planned, &context, running));
+            }
+            Statement::Explain { analyze, statement } => {
+                let query = match *statement {
+                    Statement::Query(query) => *query,
+                    _ if analyze => return Err(Error::unsupported("EXPLAIN ANALYZE of a statement that writes")),
+                    write => Write::of(write, &context)?.query(&context)?,
+                };
+                let explain = async {
+                    frontend.engine.explain(frontend.engine.plan(query, None, &context).await?, analyze, &context).await
+                };
+                return Ok(listed(explanation(running.guard(explain).await?)?));
+            }
+            Statement::Show(subject) => return self.show(subject, context, running).await,
+            write @ (Statement::Insert { .. } | Statement::Update { .. } | Statement::Delete { .. }) => {
+                self.check_writable(&context)?;
+                return Write::of(write, &context)?.run(&frontend, context, &running).await;
+            }
+            Statement::CreateTable(definition) => {
+                self.check_writable(&context)?;
+                return crate::writes::create_table(definition, &frontend, context, &running).await;
+            }
+            Statement::CreateView(definition) => {
+                self.check_writable(&context)?;
+                let planned = running.guard(frontend.engine.plan((*definition.query).clone(), None, &context)).await?;
+                create_view(&frontend.catalog, definition, planned.columns.clone(), database).await?;
+            }
+            Statement::Ddl(statement) => {
+                self.check_writable(&context)?;
+                run_ddl(&frontend.catalog, statement, database, &context.user).await?;
+            }
+            Statement::Compact(table) => {
+                let table = context.snapshot.table(table.database_or(database)?, &table.name)?.id;
+                // The snapshot would pin the files that the compaction replaces.
+                drop(context);
+                frontend.writer.compact(table).await?;
+            }
+            Statement::Set(assignments) => running.guard(self.set(assignments, context)).await?,
+            Statement::Use(name) => self.use_database(&name)?,
+            Statement::Kill { connection, query_only } => frontend.processes.kill(connection, query_only)?,
+            Statement::Begin => self.is_in_transaction = true,
+            Statement::Commit | Statement::Rollback => self.is_in_transaction = false,
+        }
+        Ok(Outcome::Done { affected_rows: 0, info: String::new() })
+    }
+
+    fn check_writable(&self, context: &QueryContext) -> Result<()> {
+        if context.variables.read_only() {
+            return Err(Error::new(ErrorKind::AccessDenied, "Cannot execute statement in a READ ONLY transaction"));
+        }
+        // Committing at once would make a later ROLLBACK a lie.
+        if self.is_in_transaction {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a write between BEGIN and COMMIT is not supported; each statement commits by itself",
+            ));
+        }
+        Ok(())
+    }
+
+    async fn show(&self, subject: Show, mut context: QueryContext, running: Running) -> Result<Outcome> {
+        let ShowPlan { rows, query } = show(subject, &context.system())?;
+        let Some(query) = query else { return Ok(listed(rows)) };
+        context.listing = Some(rows);
+        let planned = running.guard(self.frontend.engine.plan(query, None, &context)).await?;
+        Ok(self.rows(planned, &context, running))
+    }
+
+    /// Later assignments see earlier ones. If one fails, the session keeps none.
+    async fn set(&mut self, assignments: Vec<Assignment>, mut context: QueryContext) -> Result<()> {
+        for Assignment { target, value } in assignments {
+            let value = self.frontend.engine.evaluate(value.into_iter().collect(), &context).await?.pop();
+            match target {
+                Target::Session(name) => Arc::make_mut(&mut context.variables).set(&name, value, &context.snapshot)?,
+                Target::Global(name) => Variables::set_global(&self.frontend.catalog, &name, value).await?,
+                Target::User(name) => {
+                    let value = value.ok_or_else(|| Error::invalid(format!("@{name} has no default")))?;
+                    Arc::make_mut(&mut context.user_variables).insert(name, value);
+                }
+            }
+        }
+        (self.variables, self.user_variables) = (context.variables, context.user_variables);
+        Ok(())
+    }
+}
+
+fn explanation(lines: Vec<String>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([("Explain String", Arc::new(StringViewArray::from_iter_values(lines)) as _)])?)
+}
+
+fn columns_of(rows: &RecordBatch) -> Vec<ResultColumn> {
+    let column = |field: &arrow::datatypes::FieldRef| ResultColumn {
+        name: field.name().clone(),
+        data_type: DataType::from_arrow(field.data_type()).unwrap_or(DataType::STRING),
+        nullable: true,
+        origin: None,
+    };
+    rows.schema().fields().iter().map(column).collect()
+}
+
+fn listed(rows: RecordBatch) -> Outcome {
+    Outcome::Rows { columns: columns_of(&rows), batches: futures::stream::iter([Ok(rows)]).boxed() }
+}

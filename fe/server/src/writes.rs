@@ -1,0 +1,317 @@
+//! `INSERT`, `UPDATE`, `DELETE` and `CREATE TABLE ... AS`. Each is one load, which commits whole or not at all.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::Int64Type;
+use futures::TryStreamExt;
+use roaring::RoaringTreemap;
+use staffa_catalog::Ddl;
+use staffa_catalog::state::Table;
+use staffa_common::manifest::RowAddress;
+use staffa_common::schema::{KeyModel, TableSchema};
+use staffa_common::session::Outcome;
+use staffa_common::{Error, ErrorKind, Result};
+use staffa_exec::unpack_row_address;
+use staffa_parser::sqlparser::ast::{Expr, Query, SetExpr};
+use staffa_parser::{CreateTable, Statement, TableName, is_default};
+use staffa_sql::{Planned, QueryContext, Target};
+use staffa_txn::{Load, LoadOptions};
+
+use crate::assignment::Assigner;
+use crate::processes::Running;
+use crate::session::Frontend;
+
+pub struct Write {
+    database: String,
+    name: String,
+    options: LoadOptions,
+    change: Change,
+}
+
+enum Change {
+    Insert {
+        columns: Option<Vec<String>>,
+        source: Box<Query>,
+    },
+    /// Removes the chosen rows. With assignments, it writes their new versions too.
+    Rewrite {
+        target: Box<Target>,
+        assignments: Option<Vec<(String, Expr)>>,
+    },
+}
+
+/// Where a write's rows come from.
+enum Rows<'a> {
+    Listed(Vec<&'a [Expr]>),
+    Queried(Query),
+}
+
+fn position_of(schema: &TableSchema, name: &str) -> Result<usize> {
+    schema.position_named(name).ok_or_else(|| Error::new(ErrorKind::UnknownColumn, format!("Unknown column '{name}'")))
+}
+
+fn positions_of<'a>(schema: &TableSchema, names: impl Iterator<Item = &'a String>) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for name in names {
+        let position = position_of(schema, name)?;
+        if positions.contains(&position) {
+            return Err(Error::invalid(format!("column '{name}' is given twice")));
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}
+
+fn check_width(values: usize, columns: usize) -> Result<()> {
+    if values == columns {
+        Ok(())
+    } else {
+        Err(Error::invalid(format!("Column count doesn't match value count: {columns} columns, {values} values")))
+    }
+}
+
+impl Write {
+    pub fn of(statement: Statement, context: &QueryContext) -> Result<Self> {
+        let rewrite = |table: TableName, target, assignments| {
+            (table, LoadOptions::default(), Change::Rewrite { target: Box::new(target), assignments })
+        };
+        let (table, options, change) = match statement {
+            Statement::Insert { table, partitions, label, columns, overwrite, source } => (
+                table,
+                LoadOptions { label, partitions, overwrite, reads_table: false },
+                Change::Insert { columns, source },
+            ),
+            Statement::Update { table, alias, assignments, from, selection, with } => rewrite(
+                table.clone(),
+                Target { table, alias, partitions: Vec::new(), others: from, selection, with },
+                Some(assignments),
+            ),
+            Statement::Delete { table, alias, partitions, using, selection, with } => rewrite(
+                table.clone(),
+                Target { table, alias, partitions: partitions.unwrap_or_default(), others: using, selection, with },
+                None,
+            ),
+            _ => return Err(Error::internal("the statement writes no rows")),
+        };
+        Ok(Self {
+            database: table.database_or(context.database.as_deref())?.to_owned(),
+            name: table.name,
+            options,
+            change,
+        })
+    }
+
+    /// The query that finds the rows, for `EXPLAIN`.
+    pub fn query(&self, context: &QueryContext) -> Result<Query> {
+        match self.rows(&context.snapshot.table(&self.database, &self.name)?.definition.schema)?.0 {
+            Rows::Queried(query) => Ok(query),
+            Rows::Listed(_) => Err(Error::unsupported("EXPLAIN of INSERT ... VALUES")),
+        }
+    }
+
+    /// The rows, and the table column that each of their values goes to. A rewrite's rows start with their address.
+    fn rows(&self, schema: &TableSchema) -> Result<(Rows<'_>, Vec<usize>)> {
+        match &self.change {
+            Change::Insert { columns, source } => {
+                let targets = columns.as_ref().map_or_else(
+                    || Ok((0..schema.columns.len()).collect()),
+                    |names| positions_of(schema, names.iter()),
+                )?;
+                let is_bare = source.with.is_none() && source.order_by.is_none() && source.limit_clause.is_none();
+                Ok(match &*source.body {
+                    SetExpr::Values(values) if is_bare => {
+                        (Rows::Listed(values.rows.iter().map(|row| &row[..]).collect()), targets)
+                    }
+                    _ => (Rows::Queried((**source).clone()), targets),
+                })
+            }
+            Change::Rewrite { target, assignments: None } => Ok((Rows::Queried(target.query(Vec::new())), Vec::new())),
+            Change::Rewrite { target, assignments: Some(assignments) } => {
+                let mut values: Vec<Expr> = schema.columns.iter().map(|column| target.column(&column.name)).collect();
+                for (position, (name, value)) in
+                    positions_of(schema, assignments.iter().map(|(name, _)| name))?.into_iter().zip(assignments)
+                {
+                    if schema.model != KeyModel::Duplicate && schema.key.contains(&schema.columns[position].id) {
+                        return Err(Error::invalid(format!(
+                            "column '{name}' is part of the key, so it cannot be updated"
+                        )));
+                    }
+                    values[position] = value.clone();
+                }
+                let (targets, values) = values.into_iter().enumerate().filter(|(_, value)| !is_default(value)).unzip();
+                Ok((Rows::Queried(target.query(values)), targets))
+            }
+        }
+    }
+
+    /// A write that read its table commits only if the table has not changed since. If it has, the write runs
+    /// again while other writers wait.
+    pub async fn run(&self, frontend: &Frontend, mut context: QueryContext, running: &Running) -> Result<Outcome> {
+        // A commit is never interrupted, so that the client learns what became of it.
+        let (load, outcome) = running.guard(self.stage(frontend, &context)).await?;
+        let table = load.table().id;
+        match load.commit().await {
+            Err(error) if error.kind == ErrorKind::Conflict => {}
+            committed => return committed.map(|()| outcome),
+        }
+        let turn = running.guard(async { Ok(frontend.writer.turn(table).await) }).await?;
+        context.snapshot = frontend.catalog.snapshot().await?;
+        let (load, outcome) = running.guard(self.stage(frontend, &context)).await?;
+        if load.table().id != table {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!("table '{}' was replaced while it was being written", self.name),
+            ));
+        }
+        load.commit_in_turn(&turn).await.map(|()| outcome)
+    }
+
+    async fn stage(&self, frontend: &Frontend, context: &QueryContext) -> Result<(Load, Outcome)> {
+        let table = context.snapshot.table(&self.database, &self.name)?;
+        let (rows, targets) = self.rows(&table.definition.schema)?;
+        let mut assigner = Assigner::new(&table.definition.schema, &targets, context);
+        let begin = |reads_table| {
+            frontend.writer.begin(
+                &context.snapshot,
+                &self.database,
+                &self.name,
+                LoadOptions { reads_table, ..self.options.clone() },
+            )
+        };
+        let (load, affected) = match rows {
+            Rows::Listed(rows) => {
+                let mut load = begin(false).await?;
+                let values = listed_columns(&rows, &targets, table, &assigner, frontend, context).await?;
+                load.write(assigner.whole_rows(&values, rows.len(), &load)?).await?;
+                (load, assigner.rows)
+            }
+            Rows::Queried(query) => {
+                let planned = frontend.engine.plan(query, None, context).await?;
+                let mut load = begin(planned.tables.contains(&table.id)).await?;
+                let affected =
+                    self.write_result(planned, &mut load, &mut assigner, targets.len(), frontend, context).await?;
+                (load, affected)
+            }
+        };
+        let info = format!("{{'label':'{}', 'status':'VISIBLE', 'txnId':'{}'}}", load.label(), load.txn());
+        Ok((load, Outcome::Done { affected_rows: affected as u64, info }))
+    }
+
+    /// Returns the number of rows affected.
+    async fn write_result(
+        &self,
+        planned: Arc<Planned>,
+        load: &mut Load,
+        assigner: &mut Assigner<'_>,
+        width: usize,
+        frontend: &Frontend,
+        context: &QueryContext,
+    ) -> Result<usize> {
+        let is_rewrite = matches!(self.change, Change::Rewrite { .. });
+        check_width(planned.columns.len() - usize::from(is_rewrite), width)?;
+        let (mut batches, mut removed) = (frontend.engine.run(planned, context), RoaringTreemap::new());
+        while let Some(mut batch) = batches.try_next().await? {
+            if is_rewrite {
+                batch = remove_rows(batch, &mut removed, load).await?;
+            }
+            if batch.num_rows() > 0 && !matches!(self.change, Change::Rewrite { assignments: None, .. }) {
+                load.write(assigner.whole_rows(batch.columns(), batch.num_rows(), load)?).await?;
+            }
+        }
+        Ok(if is_rewrite { removed.len() as usize } else { assigner.rows })
+    }
+}
+
+/// Deletes the rows that the first column addresses, and gives their other columns. A join may find a row more than
+/// once, and only the first time counts.
+async fn remove_rows(batch: RecordBatch, removed: &mut RoaringTreemap, load: &mut Load) -> Result<RecordBatch> {
+    let is_new =
+        batch.column(0).as_primitive::<Int64Type>().values().iter().map(|&address| removed.insert(address as u64));
+    let mut batch = filter_record_batch(&batch, &is_new.collect::<BooleanArray>())?;
+    let address = |&packed: &i64| {
+        let (bucket, part, row) = unpack_row_address(packed);
+        RowAddress { shard: load.table().shards[bucket].manifest.id, part, row }
+    };
+    let addresses = batch.remove_column(0).as_primitive::<Int64Type>().values().iter().map(address).collect();
+    load.delete_rows(addresses).await?;
+    Ok(batch)
+}
+
+async fn listed_columns(
+    rows: &[&[Expr]],
+    targets: &[usize],
+    table: &Table,
+    assigner: &Assigner<'_>,
+    frontend: &Frontend,
+    context: &QueryContext,
+) -> Result<Vec<arrow::array::ArrayRef>> {
+    for (number, row) in (1..).zip(rows) {
+        check_width(row.len(), targets.len()).map_err(|error| error.at(format!("row {number}")))?;
+    }
+    let mut columns = Vec::new();
+    for (position, &target) in targets.iter().enumerate() {
+        let cells = rows.iter().map(|row| &row[position]);
+        let mut given = frontend
+            .engine
+            .evaluate(cells.clone().filter(|cell| !is_default(cell)).cloned().collect(), context)
+            .await?
+            .into_iter();
+        let value = |cell| match (!is_default(cell)).then(|| given.next()).flatten() {
+            Some(value) => Ok(value),
+            None => assigner.default_of(&table.definition.schema.columns[target]),
+        };
+        columns.push(assigner.cells(position, &cells.map(value).collect::<Result<Vec<_>>>()?)?);
+    }
+    Ok(columns)
+}
+
+pub async fn create_table(
+    mut definition: CreateTable,
+    frontend: &Arc<Frontend>,
+    mut context: QueryContext,
+    running: &Running,
+) -> Result<Outcome> {
+    let (name, source) = (definition.name.name.clone(), definition.query.take());
+    let database = definition.name.database_or(context.database.as_deref())?.to_owned();
+    let columns = match &source {
+        Some(query) => {
+            Some(running.guard(frontend.engine.plan((**query).clone(), None, &context)).await?.columns.clone())
+        }
+        None => None,
+    };
+    let is_created =
+        staffa_schema::create_table(&frontend.catalog, definition, columns, context.database.as_deref()).await?;
+    let Some(source) = source.filter(|_| is_created) else {
+        return Ok(Outcome::Done { affected_rows: 0, info: String::new() });
+    };
+
+    let mut unfinished = UnfinishedTable {
+        frontend: frontend.clone(),
+        removal: Some(Ddl::DropTable { database: database.clone(), name: name.clone() }),
+    };
+    context.snapshot = frontend.catalog.snapshot().await?;
+    let write =
+        Write { database, name, options: LoadOptions::default(), change: Change::Insert { columns: None, source } };
+    let outcome = write.run(frontend, context, running).await;
+    if let Some(removal) = unfinished.removal.take().filter(|_| outcome.is_err()) {
+        frontend.catalog.alter(removal).await?;
+    }
+    outcome
+}
+
+/// Drops a table made by `CREATE TABLE ... AS` if the client goes away before it is filled.
+struct UnfinishedTable {
+    frontend: Arc<Frontend>,
+    removal: Option<Ddl>,
+}
+
+impl Drop for UnfinishedTable {
+    fn drop(&mut self) {
+        if let Some(removal) = self.removal.take() {
+            let catalog = self.frontend.catalog.clone();
+            tokio::spawn(async move { catalog.alter(removal).await });
+        }
+    }
+}

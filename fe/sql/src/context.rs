@@ -1,0 +1,43 @@
+//! All that a statement's meaning can depend on besides its text.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use staffa_catalog::Snapshot;
+use staffa_common::session::Parameter;
+use staffa_schema::{Process, SystemContext, Variables};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone)]
+pub struct QueryContext {
+    pub snapshot: Snapshot,
+    pub database: Option<String>,
+    pub variables: Arc<Variables>,
+    pub user_variables: Arc<HashMap<String, Parameter>>,
+    /// The values of `?`, in order.
+    pub parameters: Vec<Parameter>,
+    pub user: Arc<str>,
+    pub connection_id: u32,
+    /// When the statement began, in UTC.
+    pub now_micros: i64,
+    pub processes: Arc<dyn Fn() -> Vec<Process> + Send + Sync>,
+    pub cancellation: CancellationToken,
+    /// The rows of a `SHOW` that has a filter, an order or a limit.
+    pub listing: Option<RecordBatch>,
+}
+
+impl QueryContext {
+    pub fn system(&self) -> SystemContext<'_> {
+        SystemContext {
+            catalog: &self.snapshot,
+            variables: &self.variables,
+            database: self.database.as_deref(),
+            processes: &*self.processes,
+        }
+    }
+
+    pub fn local_now_micros(&self) -> i64 {
+        self.variables.time_zone().to_local(self.now_micros)
+    }
+}

@@ -1,0 +1,186 @@
+//! Plans and runs queries on threads of their own, so that sockets and Raft never wait behind one.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use staffa_common::ids::TableId;
+use staffa_common::session::Parameter;
+use staffa_common::{Error, Result, Value};
+use staffa_exec::{
+    Execution, MemoryBudget, Profile, TableSnapshot, blocking_stream, cancelled, from_datafusion, thread_count,
+};
+use staffa_parser::sqlparser::ast::{Expr, Query};
+use staffa_storage::Storage;
+use tokio::runtime::Handle;
+
+use crate::cache::PlanCache;
+use crate::changes::select_values;
+use crate::context::QueryContext;
+use crate::explain::explain;
+use crate::lower::literal_of;
+use crate::place::{PipelineNode, PipelinePlanner};
+use crate::planned::{Planned, config_options};
+
+pub struct Engine {
+    storage: Arc<Storage>,
+    memory: Arc<MemoryBudget>,
+    runtime: Handle,
+    cache: PlanCache,
+    stock: SessionState,
+}
+
+impl Engine {
+    /// Stock operators spill to `spill_dir`, which must exist.
+    pub fn new(
+        storage: Arc<Storage>,
+        memory_bytes: usize,
+        spill_dir: &std::path::Path,
+        runtime: Handle,
+    ) -> Result<Arc<Self>> {
+        let config = SessionConfig::from(config_options().as_ref().clone()).with_target_partitions(thread_count());
+        let environment =
+            RuntimeEnvBuilder::new().with_temp_file_path(spill_dir).build_arc().map_err(from_datafusion)?;
+        let stock = SessionStateBuilder::new().with_config(config).with_runtime_env(environment).build();
+        Ok(Arc::new(Self {
+            storage,
+            memory: MemoryBudget::for_node(memory_bytes),
+            runtime,
+            cache: PlanCache::default(),
+            stock,
+        }))
+    }
+
+    /// The plan that `text` had last time, if it still holds.
+    pub fn cached(&self, text: &str, context: &QueryContext) -> Option<Arc<Planned>> {
+        self.cache.get(text, context)
+    }
+
+    /// With `text`, the plan is kept for the next statement that has that text.
+    pub async fn plan(
+        self: &Arc<Self>,
+        query: Query,
+        text: Option<&str>,
+        context: &QueryContext,
+    ) -> Result<Arc<Planned>> {
+        let (engine, own_context) = (self.clone(), context.clone());
+        let planned = Arc::new(self.off_thread(move || Planned::new(&engine, query, &own_context)).await?);
+        text.iter().for_each(|text| self.cache.insert(text, context, &planned));
+        Ok(planned)
+    }
+
+    /// Dropping the stream stops the query only at its next batch. The context's token stops it sooner.
+    pub fn run(
+        self: &Arc<Self>,
+        planned: Arc<Planned>,
+        context: &QueryContext,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let (engine, execution) = (self.clone(), Arc::new(self.execution(&planned.tables, context, None)));
+        blocking_stream(&self.runtime, move |emit| engine.execute(&planned, &execution, emit))
+    }
+
+    /// The values of expressions that read no table's row, as in `SET` and `VALUES`.
+    pub async fn evaluate(self: &Arc<Self>, exprs: Vec<Expr>, context: &QueryContext) -> Result<Vec<Parameter>> {
+        // Planning slows down with the square of a select list's length.
+        const PER_QUERY: usize = 128;
+        let mut values = exprs.iter().map(|expr| literal_of(expr, context)).collect::<Result<Vec<_>>>()?;
+        let mut computed: Vec<_> = values.iter_mut().zip(exprs).filter(|(value, _)| value.is_none()).collect();
+        for chunk in computed.chunks_mut(PER_QUERY) {
+            let planned =
+                self.plan(select_values(chunk.iter().map(|(_, expr)| expr.clone()).collect()), None, context).await?;
+            let batches: Vec<RecordBatch> = self.run(planned.clone(), context).try_collect().await?;
+            let row = batches
+                .iter()
+                .find(|batch| batch.num_rows() > 0)
+                .ok_or_else(|| Error::internal("a select list gave no row"))?;
+            for (((value, _), array), column) in chunk.iter_mut().zip(row.columns()).zip(&planned.columns) {
+                **value = Some(Parameter { data_type: column.data_type, value: Value::from_array(array, 0) });
+            }
+        }
+        Ok(values.into_iter().flatten().collect())
+    }
+
+    /// The lines of `EXPLAIN`. With `analyze`, the query runs first.
+    pub async fn explain(
+        self: &Arc<Self>,
+        planned: Arc<Planned>,
+        analyze: bool,
+        context: &QueryContext,
+    ) -> Result<Vec<String>> {
+        let (engine, execution) =
+            (self.clone(), Arc::new(self.execution(&planned.tables, context, analyze.then(Profile::default))));
+        let work = move || {
+            let (start, mut rows) = (std::time::Instant::now(), 0);
+            if analyze {
+                engine.execute(&planned, &execution, &mut |batch| {
+                    rows += batch.num_rows();
+                    Ok(())
+                })?;
+            }
+            let mut lines = Vec::from_iter(
+                analyze.then(|| format!("Result [rows={rows} time={:.1}ms]", start.elapsed().as_secs_f64() * 1e3)),
+            );
+            explain(&planned.plan, &execution, lines.len(), &mut lines).map(|()| lines)
+        };
+        self.off_thread(work).await
+    }
+
+    async fn off_thread<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        self.runtime.spawn_blocking(work).await.map_err(|_| Error::internal("the planner panicked"))?
+    }
+
+    pub(crate) fn execution(&self, tables: &[TableId], context: &QueryContext, profile: Option<Profile>) -> Execution {
+        let snapshot = |id: &TableId| {
+            let table = &context.snapshot.tables[id];
+            let snapshot = TableSnapshot {
+                schema: table.definition.schema.clone(),
+                partitioning: table.definition.partitioning.clone(),
+                partitions: table.partitions.clone(),
+                distribution: table.definition.distribution.clone(),
+                shards: table.shards.iter().map(|shard| shard.manifest.clone()).collect(),
+            };
+            (*id, snapshot)
+        };
+        Execution {
+            storage: self.storage.clone(),
+            tables: tables.iter().map(snapshot).collect(),
+            memory: self.memory.for_query(context.variables.query_mem_limit().map(|bytes| bytes as usize)),
+            cancellation: context.cancellation.clone(),
+            profile,
+            pin: Box::new(context.snapshot.clone()),
+        }
+    }
+
+    /// Blocks until the query ends.
+    fn execute(
+        &self,
+        planned: &Planned,
+        execution: &Arc<Execution>,
+        emit: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(node) = PipelineNode::of(&planned.plan).filter(|node| node.inputs.is_empty()) {
+            return node.program.run(execution, emit);
+        }
+        let start = async {
+            let planner =
+                DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(PipelinePlanner(execution.clone()))]);
+            let plan = planner.create_physical_plan(&planned.plan, &self.stock).await?;
+            let environment = RuntimeEnvBuilder::from_runtime_env(self.stock.runtime_env())
+                .with_memory_pool(execution.memory.clone());
+            execute_stream(plan, Arc::new(TaskContext::from(&self.stock).with_runtime(environment.build_arc()?)))
+        };
+        let mut batches = self.runtime.block_on(start).map_err(from_datafusion)?;
+        while let Some(batch) =
+            self.runtime.block_on(execution.cancellation.run_until_cancelled(batches.next())).ok_or_else(cancelled)?
+        {
+            emit(batch.map_err(from_datafusion)?)?;
+        }
+        Ok(())
+    }
+}

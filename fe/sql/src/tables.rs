@@ -1,0 +1,111 @@
+//! Tables as DataFusion sees them. Column names are in lower case there, and every field may hold NULL.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{TableScan, TableSource};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use futures::{StreamExt, TryStreamExt};
+use staffa_catalog::state::Table;
+use staffa_common::ids::{PartitionId, TableId};
+use staffa_common::schema::TableSchema;
+use staffa_common::{DataType, Result};
+use staffa_exec::plan::{Scan, ScanColumn, Slot};
+use staffa_exec::{Execution, blocking_stream, from_datafusion, read_plainly, to_datafusion};
+use tokio::runtime::Handle;
+
+/// The hidden column through which `UPDATE` and `DELETE` name the rows that they change.
+pub const ROW_ADDRESS: &str = "__row_address";
+
+pub struct StoredTable {
+    pub id: TableId,
+    pub database: String,
+    pub name: String,
+    pub definition: Arc<TableSchema>,
+    partitions: Option<Vec<PartitionId>>,
+    fields: SchemaRef,
+}
+
+impl StoredTable {
+    pub fn new(
+        database: &str,
+        name: &str,
+        table: &Table,
+        partitions: Option<Vec<PartitionId>>,
+        is_addressed: bool,
+    ) -> Self {
+        let definition = table.definition.schema.clone();
+        let columns = definition.columns.iter().map(|column| (column.name.to_lowercase(), column.data_type));
+        let address = is_addressed.then(|| (ROW_ADDRESS.to_owned(), DataType::BigInt));
+        let fields: Vec<_> =
+            columns.chain(address).map(|(name, data_type)| Field::new(name, data_type.arrow(), true)).collect();
+        let fields = Arc::new(Schema::new(fields));
+        Self { id: table.id, database: database.to_owned(), name: name.to_owned(), definition, partitions, fields }
+    }
+
+    pub fn of(scan: &TableScan) -> Option<&Self> {
+        (&*scan.source as &dyn std::any::Any).downcast_ref()
+    }
+
+    /// The column that a scan gives at `position`.
+    pub fn column(&self, scan: &TableScan, position: usize) -> ScanColumn {
+        let index = scan.projection.as_ref().map_or(position, |projection| projection[position]);
+        self.definition.columns.get(index).cloned().map_or(ScanColumn::RowAddress, ScanColumn::Stored)
+    }
+
+    pub fn scan(&self, scan: &TableScan, slots: impl IntoIterator<Item = Slot>) -> Scan {
+        let columns =
+            slots.into_iter().enumerate().map(|(position, slot)| (slot, self.column(scan, position))).collect();
+        let name = format!("{}.{}", self.database, self.name);
+        Scan { table: self.id, name, partitions: self.partitions.clone(), columns, filters: Vec::new() }
+    }
+}
+
+impl TableSource for StoredTable {
+    fn schema(&self) -> SchemaRef {
+        self.fields.clone()
+    }
+}
+
+/// Rows made for one statement, as those of `information_schema` are.
+pub fn memory_table(rows: &RecordBatch) -> Result<Arc<dyn TableSource>> {
+    let lower = |field: &Arc<Field>| Field::new(field.name().to_lowercase(), field.data_type().clone(), true);
+    let schema = Arc::new(Schema::new(rows.schema().fields().iter().map(lower).collect::<Vec<_>>()));
+    let rows = RecordBatch::try_new(schema.clone(), rows.columns().to_vec())?;
+    Ok(provider_as_source(Arc::new(MemTable::try_new(schema, vec![vec![rows]]).map_err(from_datafusion)?)))
+}
+
+/// A table read for stock operators, with nothing skipped.
+pub struct PlainScan {
+    pub scan: Arc<Scan>,
+    pub schema: SchemaRef,
+    pub execution: Arc<Execution>,
+}
+
+impl fmt::Debug for PlainScan {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.scan.name)
+    }
+}
+
+impl PartitionStream for PlainScan {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let (scan, schema, execution) = (self.scan.clone(), self.schema.clone(), self.execution.clone());
+        let start = async move {
+            blocking_stream(&Handle::current(), move |emit| read_plainly(&execution, &scan, &schema, emit))
+        };
+        Box::pin(RecordBatchStreamAdapter::new(
+            self.schema.clone(),
+            futures::stream::once(start).flatten().map_err(to_datafusion),
+        ))
+    }
+}

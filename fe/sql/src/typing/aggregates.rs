@@ -1,0 +1,242 @@
+//! Types aggregate and window functions, and maps the dialect's names to the functions that compute them.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::functions_aggregate as stock;
+use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams, WindowFunction};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit};
+use staffa_common::{DataType, Error, Value};
+use staffa_exec::to_datafusion;
+
+use super::conversions::{constant, constant_of};
+use super::expressions::case;
+use super::{Typer, invalid};
+use crate::functions::Total;
+
+#[derive(Clone, Copy)]
+enum Family {
+    Count,
+    CountIf,
+    CountDistinct,
+    Total {
+        is_average: bool,
+    },
+    /// Takes one argument of any type.
+    Extreme(fn() -> Arc<AggregateUDF>),
+    ValueAt {
+        is_greatest: bool,
+    },
+    Concatenation,
+    /// Takes this many doubles.
+    Statistic(fn() -> Arc<AggregateUDF>, usize),
+    Percentile(fn() -> Arc<AggregateUDF>),
+    Grouping,
+}
+
+fn family(name: &str) -> Option<Family> {
+    Some(match name {
+        "count" => Family::Count,
+        "count_if" => Family::CountIf,
+        // An exact count is within any error that the approximate ones promise.
+        "multi_distinct_count" | "ndv" | "approx_count_distinct" => Family::CountDistinct,
+        "sum" | "avg" => Family::Total { is_average: name == "avg" },
+        "min" | "any_value" => Family::Extreme(stock::min_max::min_udaf),
+        "max" => Family::Extreme(stock::min_max::max_udaf),
+        "max_by" | "min_by" => Family::ValueAt { is_greatest: name == "max_by" },
+        "group_concat" => Family::Concatenation,
+        "stddev" | "stddev_pop" | "std" => Family::Statistic(stock::stddev::stddev_pop_udaf, 1),
+        "stddev_samp" => Family::Statistic(stock::stddev::stddev_udaf, 1),
+        "variance" | "var_pop" | "variance_pop" => Family::Statistic(stock::variance::var_pop_udaf, 1),
+        "var_samp" | "variance_samp" => Family::Statistic(stock::variance::var_samp_udaf, 1),
+        "median" => Family::Statistic(stock::median::median_udaf, 1),
+        "corr" => Family::Statistic(stock::correlation::corr_udaf, 2),
+        "covar_pop" => Family::Statistic(stock::covariance::covar_pop_udaf, 2),
+        "covar_samp" => Family::Statistic(stock::covariance::covar_samp_udaf, 2),
+        "percentile_cont" => Family::Percentile(stock::percentile_cont::percentile_cont_udaf),
+        "percentile_approx" => Family::Percentile(stock::approx_percentile_cont::approx_percentile_cont_udaf),
+        "grouping" | "grouping_id" => Family::Grouping,
+        _ => return None,
+    })
+}
+
+pub fn is_aggregate(name: &str) -> bool {
+    family(name).is_some()
+}
+
+pub fn is_grouping(name: &str) -> bool {
+    matches!(family(name), Some(Family::Grouping))
+}
+
+impl Typer<'_> {
+    pub(super) fn aggregate_call(&mut self, call: AggregateFunction) -> Result<Expr> {
+        let AggregateFunctionParams { args, distinct, filter, order_by, .. } = call.params;
+        let mut params = AggregateFunctionParams {
+            args: self.exprs(args)?,
+            distinct,
+            filter: filter.map(|filter| self.predicate(*filter).map(Box::new)).transpose()?,
+            order_by: self.sort_keys(&order_by)?,
+            null_treatment: None,
+        };
+        let func = self.choose(call.func.name(), &mut params)?;
+        Ok(Expr::AggregateFunction(AggregateFunction { func, params }))
+    }
+
+    /// Gives the function that computes `name`, and fits the typed arguments to it.
+    fn choose(&mut self, name: &str, call: &mut AggregateFunctionParams) -> Result<Arc<AggregateUDF>> {
+        let family = family(name).ok_or_else(|| invalid(format!("{name} is not an aggregate function")))?;
+        let arity = match family {
+            Family::Count if call.distinct => 1..=usize::MAX,
+            Family::Concatenation => 2..=usize::MAX,
+            Family::ValueAt { .. } => 2..=2,
+            Family::Percentile(_) => 2..=2 + usize::from(name == "percentile_approx"),
+            Family::Statistic(_, count) => count..=count,
+            Family::Grouping => return Err(invalid(format!("{name} needs GROUPING SETS, ROLLUP or CUBE"))),
+            _ => 1..=1,
+        };
+        if !arity.contains(&call.args.len()) {
+            return Err(invalid(format!("{name} cannot take {} arguments", call.args.len())));
+        }
+        let mut arguments = std::mem::take(&mut call.args);
+        let first_type = self.type_of(&arguments[0])?;
+        let number = |typer: &Self, expr: Expr, to: DataType| match typer.type_of(&expr)? {
+            own if own.is_temporal() => Err(invalid(format!("{name} needs a number, not {own}"))),
+            _ => typer.convert(expr, to),
+        };
+        if first_type == DataType::Null {
+            arguments[0] = self.convert(std::mem::take(&mut arguments[0]), DataType::TinyInt)?;
+        }
+        let function = match family {
+            Family::Count | Family::CountDistinct => {
+                call.distinct |= matches!(family, Family::CountDistinct);
+                if arguments.len() > 1 {
+                    arguments = vec![self.tuple_text(arguments)?];
+                }
+                stock::count::count_udaf()
+            }
+            Family::CountIf => {
+                arguments = vec![case([(self.truth(arguments.remove(0))?, lit(true))], None)];
+                stock::count::count_udaf()
+            }
+            Family::Total { is_average } => {
+                let own = if matches!(first_type, DataType::Boolean | DataType::Null) {
+                    DataType::TinyInt
+                } else {
+                    first_type
+                };
+                let is_exact = own.is_numeric() && !own.is_float();
+                arguments = vec![number(self, arguments.remove(0), if is_exact { own } else { DataType::Double })?];
+                match (is_exact, is_average) {
+                    (true, _) => Total::function(is_average),
+                    (false, true) => stock::average::avg_udaf(),
+                    (false, false) => stock::sum::sum_udaf(),
+                }
+            }
+            Family::Extreme(function) => {
+                call.distinct = false;
+                function()
+            }
+            Family::ValueAt { is_greatest } => {
+                let key = arguments.remove(1);
+                let has_key = self.repeat(&key)?.is_not_null();
+                call.filter = Some(Box::new(call.filter.take().into_iter().fold(has_key, |all, own| all.and(*own))));
+                call.order_by = vec![key.sort(!is_greatest, false)];
+                stock::first_last::first_value_udaf()
+            }
+            Family::Concatenation => {
+                let separator = arguments
+                    .pop()
+                    .into_iter()
+                    .map(|separator| self.convert(separator, DataType::STRING))
+                    .collect::<Result<Vec<_>>>()?;
+                let original = arguments.clone();
+                let text = if arguments.len() == 1 {
+                    self.convert(arguments.remove(0), DataType::STRING)?
+                } else {
+                    self.function("concat", arguments)?
+                };
+                if call.distinct && call.order_by.iter().any(|key| key.expr != text) {
+                    let [key] = &call.order_by[..] else { return Err(distinct_order()) };
+                    return (original == [key.expr.clone()])
+                        .then(|| {
+                            call.args = [vec![key.expr.clone()], separator].concat();
+                            crate::functions::ordered_distinct_concat()
+                        })
+                        .ok_or_else(distinct_order);
+                }
+                arguments = [vec![text], separator].concat();
+                stock::string_agg::string_agg_udaf()
+            }
+            Family::Statistic(function, _) | Family::Percentile(function) => {
+                // The third argument of percentile_approx only trades accuracy for memory.
+                arguments.truncate(2);
+                arguments = arguments
+                    .into_iter()
+                    .map(|argument| number(self, argument, DataType::Double))
+                    .collect::<Result<_>>()?;
+                let is_fraction = |expr: &Expr| matches!(constant_of(expr), Some((_, Value::Float(0.0..=1.0))));
+                if matches!(family, Family::Percentile(_)) && !is_fraction(&arguments[1]) {
+                    return Err(invalid(format!("{name} needs a constant from 0 to 1")));
+                }
+                function()
+            }
+            Family::Grouping => unreachable!("refused above"),
+        };
+        // Pipelines have no FILTER, and these functions skip NULLs.
+        if matches!(
+            family,
+            Family::Count | Family::CountDistinct | Family::CountIf | Family::Total { .. } | Family::Extreme(_)
+        ) && let Some(filter) = call.filter.take()
+        {
+            arguments = vec![case([(*filter, arguments.remove(0))], None)];
+        }
+        call.args = arguments;
+        Ok(function)
+    }
+
+    /// Text that differs whenever the values do, and is NULL if any of them is.
+    fn tuple_text(&mut self, values: Vec<Expr>) -> Result<Expr> {
+        let mut parts = Vec::new();
+        for value in values {
+            let text = self.convert(value, DataType::STRING)?;
+            let copy = self.repeat(&text)?;
+            parts.extend([self.function("length", vec![copy])?, constant(DataType::STRING, &Value::text(":"))?, text]);
+        }
+        self.function("concat", parts)
+    }
+
+    pub(super) fn window_call(&mut self, mut call: WindowFunction) -> Result<Expr> {
+        let params = &mut call.params;
+        params.args = self.exprs(std::mem::take(&mut params.args))?;
+        params.partition_by = self.exprs(std::mem::take(&mut params.partition_by))?;
+        params.order_by = self.sort_keys(&params.order_by)?;
+        params.filter = params.filter.take().map(|filter| self.predicate(*filter).map(Box::new)).transpose()?;
+        let name = call.fun.name().to_owned();
+        if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun {
+            let (args, filter) = (std::mem::take(&mut params.args), params.filter.take());
+            let mut own = AggregateFunctionParams {
+                args,
+                distinct: params.distinct,
+                filter,
+                order_by: Vec::new(),
+                null_treatment: None,
+            };
+            *function = self.choose(&name, &mut own)?;
+            if !own.order_by.is_empty() {
+                return Err(to_datafusion(Error::unsupported(format!("{name} as a window function"))));
+            }
+            (params.args, params.distinct, params.filter) = (own.args, own.distinct, own.filter);
+        } else if let ("lag" | "lead", [value, _, default]) = (&name[..], &mut params.args[..]) {
+            let mut both = self.in_common_type(vec![std::mem::take(value), std::mem::take(default)])?;
+            (*default, *value) = (both.remove(1), both.remove(0));
+            if default.as_literal().is_none() {
+                return Err(to_datafusion(Error::unsupported(format!("a default for {name} that is not a constant"))));
+            }
+        }
+        Ok(Expr::from(call))
+    }
+}
+
+fn distinct_order() -> datafusion::error::DataFusionError {
+    invalid("group_concat with DISTINCT can be ordered only by the value that it joins")
+}
