@@ -5,6 +5,7 @@ mod client;
 mod command_line;
 mod differential;
 mod durability;
+mod loading;
 mod node;
 mod process;
 mod sessions;

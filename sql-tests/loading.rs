@@ -1,0 +1,250 @@
+//! Stream Load and `staffa load`, against a real server.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::process::{Process, wait_for};
+
+const CLEAN: &str = "id,name,born,price\n1,Ann,2024-01-02,1234.50\n2,Zoë,2023-12-25,-7.25\n";
+const CLEAN_ROWS: [&str; 2] = ["1 Ann 2024-01-02 1234.50", "2 Zoë 2023-12-25 -7.25"];
+
+/// A server with the database `test`, reached only over HTTP.
+struct Site {
+    process: Process,
+    address: String,
+    /// Holds the data folder and the files to load.
+    folder: TempDir,
+}
+
+impl Site {
+    fn start() -> Self {
+        let site = Self::serve(TempDir::new().unwrap());
+        site.sql("CREATE DATABASE test");
+        site
+    }
+
+    fn serve(folder: TempDir) -> Self {
+        let process = Process::spawn(&["serve"], &folder.path().join("data"));
+        let address =
+            wait_for("the HTTP port", || Some(process.stdout().split_once(", http ")?.1.split_once(',')?.0.to_owned()));
+        Self { process, address, folder }
+    }
+
+    fn restart(mut self) -> Self {
+        self.process.kill();
+        Self::serve(self.folder)
+    }
+
+    /// Runs `staffa`. Gives all that it printed, as an error if it failed.
+    fn staffa(&self, arguments: &[&str]) -> Result<String, String> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_staffa"));
+        command.args(arguments).current_dir(&self.folder).env_clear().env("STAFFA_URL", &self.address);
+        let output = command.output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        if output.status.success() { Ok(text) } else { Err(text) }
+    }
+
+    /// The rows below the header, with spaces between values.
+    #[track_caller]
+    fn sql(&self, statements: &str) -> Vec<String> {
+        self.staffa(&["sql", "-e", statements]).unwrap().lines().skip(1).map(|row| row.replace('\t', " ")).collect()
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.folder.path().join(name), content).unwrap();
+    }
+
+    fn load(&self, content: impl AsRef<[u8]>, table: &str, flags: &[&str]) -> Result<String, String> {
+        self.write("file", content);
+        self.staffa(&[&["load", "file", "--table", table], flags].concat())
+    }
+
+    /// Sends a Stream Load to `test.t`, with one HTTP chunk for each part.
+    fn send(&self, headers: &[&str], parts: &[&str]) -> TcpStream {
+        let mut request = format!("PUT /api/test/t/_stream_load HTTP/1.1\r\nHost: {}\r\n", self.address);
+        let login = format!("Authorization: Basic {}", BASE64_STANDARD.encode("root:"));
+        for header in [&login, "Transfer-Encoding: chunked", "Connection: close"].iter().chain(headers).chain(&[""]) {
+            request += &format!("{header}\r\n");
+        }
+        for part in parts.iter().chain(&[""]) {
+            request += &format!("{:x}\r\n{part}\r\n", part.len());
+        }
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        stream
+    }
+
+    fn stream_load(&self, headers: &[&str], parts: &[&str]) -> Value {
+        let mut reply = String::new();
+        self.send(headers, parts).read_to_string(&mut reply).unwrap();
+        serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
+    }
+}
+
+#[track_caller]
+fn assert_mentions(text: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| text.contains(part)), "{text:?} does not mention all of {parts:?}");
+}
+
+#[test]
+fn marks_quotes_and_delimiters_stay_out_of_values() {
+    let site = Site::start();
+    site.sql("CREATE TABLE test.t (id INT, name VARCHAR(8))");
+    let loads: [(&[&str], &[&str]); 5] = [
+        (&[], &["\u{feff}1,oak\n2,elm\n"]),
+        (&["enclose: \"", r"row_delimiter: \r\n"], &["3,\"a,b\"\r\n4,\"c\"\r\n"]),
+        (&["enclose: \"", r"row_delimiter: \n"], &["5,\"a,b\"\n6,\"c\"\n"]),
+        (&["row_delimiter: <EOL>"], &["7,x<EOL>8,y"]),
+        (&["row_delimiter: <EOL>"], &["9,x<E", "O", "L>10,y"]),
+    ];
+    for (headers, parts) in loads {
+        let reply = site.stream_load(&[headers, &["column_separator: ,"]].concat(), parts);
+        assert!(reply["NumberLoadedRows"] == 2 && reply["NumberFilteredRows"] == 0, "{reply}");
+    }
+    let expected = ["1 oak", "2 elm", "3 a,b", "4 c", "5 a,b", "6 c", "7 x", "8 y", "9 x", "10 y"];
+    assert_eq!(site.sql("SELECT * FROM test.t ORDER BY id"), expected);
+    assert_eq!(site.restart().sql("SELECT * FROM test.t ORDER BY id"), expected);
+}
+
+#[test]
+fn an_absent_json_key_takes_the_default() {
+    let site = Site::start();
+    site.sql("CREATE TABLE test.t (id INT, tier INT DEFAULT '3')");
+    site.stream_load(
+        &["format: json", "strip_outer_array: true"],
+        &[r#"[{"id":1},{"id":2,"tier":null},{"tier":8,"id":3}]"#],
+    );
+    assert_eq!(site.sql("SELECT * FROM test.t ORDER BY id"), ["1 3", "2 NULL", "3 8"]);
+}
+
+#[test]
+fn a_retry_after_a_lost_reply_loads_nothing() {
+    let mut site = Site::start();
+    site.sql("CREATE TABLE test.t (id INT, name VARCHAR(8))");
+    assert_eq!(site.stream_load(&["label: b7"], &["1\tx\nbad\ty\n"])["Status"], "Fail");
+    let unread = site.send(&["label: b7"], &["1\tx\n"]);
+    unread.peek(&mut [0]).unwrap();
+    drop(unread);
+    for _ in 0..2 {
+        let reply = site.stream_load(&["label: b7"], &["1\tx\n"]);
+        assert!(reply["Status"] == "Label Already Exists" && reply["ExistingJobStatus"] == "FINISHED", "{reply}");
+        assert_eq!(site.sql("SELECT * FROM test.t"), ["1 x"]);
+        site = site.restart();
+    }
+}
+
+#[test]
+fn a_row_with_no_partition_is_a_bad_row() {
+    let site = Site::start();
+    site.sql("CREATE TABLE test.t (id INT, n INT) PARTITION BY RANGE(id) (PARTITION low VALUES LESS THAN ('10'))");
+    let rows = ["1\t1\n\n50\t2\n2\tx\n3\t3\n"];
+    assert_mentions(site.stream_load(&[], &rows)["Message"].as_str().unwrap(), &["line 3", "50"]);
+    assert_eq!(site.stream_load(&["max_filter_ratio: 0.5"], &rows)["NumberFilteredRows"], 2);
+    assert_eq!(site.sql("SELECT * FROM test.t ORDER BY id"), ["1 1", "3 3"]);
+}
+
+#[test]
+fn loads_take_the_global_time_zone_unless_they_name_one() {
+    let site = Site::start();
+    site.sql("CREATE TABLE test.t (seen DATETIME); SET GLOBAL time_zone = '+02:00'");
+    site.stream_load(&[], &["2030-01-01T00:00:00Z"]);
+    site.stream_load(&["timezone: Asia/Tokyo"], &["2030-01-01T00:00:00Z"]);
+    assert_eq!(site.sql("SELECT * FROM test.t ORDER BY 1"), ["2030-01-01 02:00:00", "2030-01-01 09:00:00"]);
+}
+
+#[test]
+fn peoples_files_give_the_clean_files_result() {
+    let site = Site::start();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(CLEAN.as_bytes()).unwrap();
+    let files = [
+        CLEAN.into(),
+        gzip.finish().unwrap(),
+        format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")).into(),
+        format!("\u{feff}{}", CLEAN.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        "People\n\nID;Name;BORN;Price\n1;Ann;02.01.2024;1.234,50\n\n;;;\n2;Zoë;25.12.2023;-7,25\n".into(),
+        r#"[{"id":1,"name":"Ann","born":"2 Jan 2024","price":1234.50},{"id":2,"name":"Zoë","born":"2023-12-25","price":-7.25}]"#.into(),
+        include_bytes!("../client/tests/people.parquet").to_vec(),
+    ];
+    site.sql("CREATE TABLE test.known (price DECIMAL(9,2), born DATE, name VARCHAR(4), id TINYINT)");
+    for (index, file) in files.iter().enumerate() {
+        for table in [&format!("new{index}.people"), "test.known"] {
+            assert_mentions(&site.load(file, table, &[]).unwrap(), &["Loaded 2 rows"]);
+            let rows =
+                site.sql(&format!("SELECT id, name, born, price FROM {table} ORDER BY id; TRUNCATE TABLE {table}"));
+            assert_eq!(rows, CLEAN_ROWS, "file {index} in {table}");
+        }
+    }
+}
+
+#[test]
+fn a_rerun_loads_nothing_until_the_table_is_emptied() {
+    let site = Site::start();
+    let count_after = |flags: &[&str], says: &str| {
+        assert_mentions(&site.load(CLEAN, "test.t", flags).unwrap(), &[says]);
+        site.sql("SELECT count(*) FROM test.t").remove(0)
+    };
+    assert_eq!(count_after(&[], "Created test.t (id BIGINT, name STRING, born DATE, price DECIMAL(18,2))"), "2");
+    assert_eq!(count_after(&[], "already loaded"), "2");
+    assert_eq!(count_after(&["--again"], "Loaded 2 rows"), "4");
+    for statement in ["TRUNCATE TABLE test.t", "DELETE FROM test.t WHERE id > 0", "DROP TABLE test.t"] {
+        site.sql(statement);
+        assert_eq!(count_after(&[], "Loaded 2 rows"), "2");
+        assert_eq!(count_after(&[], "already loaded"), "2");
+    }
+}
+
+#[test]
+fn a_rerun_after_a_failure_loads_only_what_is_missing() {
+    let site = Site::start();
+    site.sql("CREATE TABLE test.t (id TINYINT)");
+    site.write("a.csv", "id\n1\n");
+    site.write("b.csv", "id\n2\n300\n");
+    let command = ["load", "a.csv", "b.csv", "--table", "test.t"];
+    assert_mentions(&site.staffa(&command).unwrap_err(), &["b.csv: line 3, column `id`: value '300'"]);
+    site.write("b.csv", "id\n2\n30\n");
+    assert_mentions(&site.staffa(&command).unwrap(), &["a.csv is already loaded", "Loaded 2 rows from b.csv"]);
+    assert_eq!(site.sql("SELECT id FROM test.t ORDER BY id"), ["1", "2", "30"]);
+}
+
+#[test]
+fn a_failed_first_load_leaves_nothing_behind() {
+    let site = Site::start();
+    let databases = site.sql("SHOW DATABASES");
+    let files: [(&[u8], &[&str]); 3] = [
+        (b"id,born\n1,01/02/2024\n", &["line 2", "'01/02/2024'", "--date-order dmy"]),
+        (b"id,name\n1,a\n2,b,c\n3,d\n", &["line 3", "'2,b,c'"]),
+        (b"id,name\n1,a\n2,caf\xe9\n", &["line 3, column `name`", "UTF-8"]),
+    ];
+    for (file, message) in files {
+        for table in ["fresh.t", "test.t"] {
+            assert_mentions(&site.load(file, table, &[]).unwrap_err(), message);
+        }
+        assert_eq!((&site.sql("SHOW DATABASES"), site.sql("SHOW TABLES FROM test")), (&databases, vec![]));
+    }
+    site.load(files[0].0, "fresh.t", &["--date-order", "dmy"]).unwrap();
+    assert_eq!(site.sql("SELECT * FROM fresh.t"), ["1 2024-02-01"]);
+}
+
+#[test]
+fn names_stay_text() {
+    let site = Site::start();
+    let file = "\"a` INT); DROP DATABASE test; --\",\"b=1,(c)\",größe,select,back\\\n1,2,3,NA,5\n";
+    site.load(file, "test.my `table`?/#1", &["--null", "NA"]).unwrap();
+    let printed = site.staffa(&["sql", "--database", "test", "-e", "SELECT * FROM `my ``table``?/#1`"]).unwrap();
+    assert_eq!(printed, "a` INT); DROP DATABASE test; --\tb=1,(c)\tgröße\tselect\tback\\\\\n1\t2\t3\tNULL\t5\n");
+}
+
+#[test]
+fn the_password_comes_from_a_file() {
+    let site = Site::start();
+    site.sql("SET PASSWORD = PASSWORD('open sesame')");
+    assert_mentions(&site.load(CLEAN, "test.t", &[]).unwrap_err(), &["Access denied"]);
+    site.write("secret", "open sesame\n");
+    site.load(CLEAN, "test.t", &["--password-file", "secret"]).unwrap();
+}
