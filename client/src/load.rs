@@ -167,24 +167,20 @@ impl Job<'_> {
         let (database, table) = (in_backticks(self.database), self.table_in_sql());
         let made_database = create(format!("CREATE DATABASE {database}"))?;
         let made_table = create(format!("CREATE TABLE {table} ({})", declare(in_backticks)));
+        if made_table == Ok(true) {
+            let (database, table, columns) = (self.database, self.table, declare(str::to_owned));
+            (self.report)(News::Result(format!("Created {database}.{table} ({columns})")));
+        }
         let outcome = made_table.clone().and_then(|_| load());
         // The load's error matters more than one from tidying up.
-        let mut keeps_table = made_table == Ok(true);
-        if outcome.is_err() && keeps_table && self.has_rows() == Ok(false) {
-            keeps_table = self.connection.query(&format!("DROP TABLE {table}")).is_err();
+        let is_unused = outcome.is_err() && made_table == Ok(true) && self.has_rows() == Ok(false);
+        if is_unused && self.connection.query(&format!("DROP TABLE {table}")).is_ok() {
+            (self.report)(News::Result(format!("Dropped {}.{} again", self.database, self.table)));
         }
         let is_bare =
             || self.connection.query(&format!("SHOW TABLES FROM {database}")).is_ok_and(|tables| !tables.has_rows());
         if outcome.is_err() && made_database && is_bare() {
             drop(self.connection.query(&format!("DROP DATABASE {database}")));
-        }
-        if keeps_table {
-            (self.report)(News::Result(format!(
-                "Created {}.{} ({})",
-                self.database,
-                self.table,
-                declare(str::to_owned)
-            )));
         }
         outcome
     }

@@ -23,6 +23,7 @@ pub(super) struct SampleRow {
     pub last_line: u64,
     pub fields: Vec<String>,
     pub width: usize,
+    pub has_quotes: bool,
     pub has_bad_quotes: bool,
     pub is_utf8: bool,
 }
@@ -56,18 +57,19 @@ struct Rows<'a> {
     /// The columns that hold anything, and those that mostly hold typed values, judged by the later rows.
     used: Vec<usize>,
     typed: Vec<usize>,
-    separator: String,
+    dialect: &'a Dialect,
     options: &'a ReadingOptions,
 }
 
 pub(super) fn find_header(
-    dialect: Dialect,
+    dialect: &Dialect,
     rows: &[SampleRow],
     width: usize,
     table: Option<&[TableColumn]>,
     options: &ReadingOptions,
 ) -> Result<Delimited> {
-    let sample = Rows::new(rows, width, show(&dialect.separator), options);
+    let sample = Rows::new(rows, width, dialect, options);
+    let dialect = dialect.clone();
     let first = *sample.rows.first().ok_or_else(|| Error::invalid("the file has no rows"))?;
     let mut notes = Vec::new();
     let index = match options.header {
@@ -98,9 +100,9 @@ pub(super) fn find_header(
 }
 
 impl<'a> Rows<'a> {
-    fn new(rows: &'a [SampleRow], width: usize, separator: String, options: &'a ReadingOptions) -> Self {
+    fn new(rows: &'a [SampleRow], width: usize, dialect: &'a Dialect, options: &'a ReadingOptions) -> Self {
         let rows: Vec<_> = rows.iter().filter(|row| !row.is_blank()).collect();
-        let mut sample = Self { rows, width, used: Vec::new(), typed: Vec::new(), separator, options };
+        let mut sample = Self { rows, width, used: Vec::new(), typed: Vec::new(), dialect, options };
         let mut body: Vec<_> = sample.rows.iter().copied().filter(|row| row.width == width).collect();
         body.drain(..body.len() / 2);
         for column in 0..width {
@@ -207,8 +209,8 @@ impl<'a> Rows<'a> {
             .candidates()
             .find(|&index| self.is_mostly_filled(self.rows[index]))
             .ok_or_else(|| self.unclear_start())?;
-        // A single column whose values hold the separator looks like a title above a narrow table.
-        if index > 0 && !self.follows_gap(index) && self.width < 3 {
+        // A single column of values such as "Smith, Jo" looks like a title above a narrow table.
+        if index > 0 && !self.follows_gap(index) && self.width < 3 && self.dialect.trim_space {
             return Err(self.unclear_start());
         }
         notes.push(format!("took line {} for the header; if it is data, pass --header no", self.rows[index].line));
@@ -216,7 +218,7 @@ impl<'a> Rows<'a> {
     }
 
     fn unclear_start(&self) -> Error {
-        let (first, separator) = (self.rows[0], &self.separator);
+        let (first, separator) = (self.rows[0], show(&self.dialect.separator));
         let start = show(first.filled().next().unwrap_or_default().as_bytes());
         let fault = match self.rows.iter().find(|row| row.width == self.width && first.width != self.width) {
             Some(other) => format!(

@@ -129,17 +129,24 @@ fn kept_fields(survey: &Survey) -> impl Iterator<Item = &Field> {
 /// A row of units below the header would turn every column into text.
 fn refuse_second_header(survey: &Survey, wants_text: &dyn Fn(&str) -> bool) -> Result<()> {
     let (Layout::Delimited(_), Some(first)) = (&survey.layout, &survey.first_row) else { return Ok(()) };
-    let mut spoiled = survey.fields.iter().zip(&first.values).filter_map(|(field, value)| {
+    let spoiled = survey.fields.iter().zip(&first.values).filter_map(|(field, value)| {
         let tallies = Reading::NUMBERS.into_iter().chain(Reading::DATES).map(|reading| field.profile.tally(reading));
         let mut misfits =
             tallies.filter(|tally| tally.misfits == 1 && tally.fits > 0).flat_map(|tally| &tally.first_misfit);
-        let misfit = misfits.find(|misfit| misfit.line == first.line)?;
-        (!is_null_word(value) && !wants_text(&field.name)).then(|| field.cite(misfit))
+        let misfit = misfits.find(|misfit| misfit.line == first.line && !wants_text(&field.name))?;
+        Some((field.cite(misfit), is_null_word(value)))
     });
-    match (spoiled.next(), spoiled.next()) {
-        (Some(value), Some(_)) if !first.values.iter().any(|value| is_number_or_date(value)) => {
+    let spoiled: Vec<_> = spoiled.collect();
+    let has_only_misfits =
+        first.values.len() > 1 && first.values.iter().filter(|value| !value.is_empty()).count() == spoiled.len();
+    let has_words = spoiled.iter().filter(|(_, is_null)| !is_null).count() > 1;
+    match spoiled.first() {
+        Some((value, _))
+            if has_only_misfits || (has_words && !first.values.iter().any(|value| is_number_or_date(value))) =>
+        {
             let message = format!(
-                "{value} is unlike the values below it, so the row may hold units or a second header; remove it, or name its columns with --text"
+                "{value} is unlike the values below it, so the row may hold units or a second header; remove it, or \
+                 pass --null or --text"
             );
             Err(Error::new(ErrorKind::BadValue, message).at(survey.name()))
         }

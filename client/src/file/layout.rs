@@ -113,7 +113,7 @@ impl<'a> Sample<'a> {
         if trial.width > MAX_FIELDS {
             return Err(Error::new(ErrorKind::LimitExceeded, format!("rows have over {MAX_FIELDS} fields")));
         }
-        find_header(trial.dialect, &trial.rows, trial.width, table, self.options)
+        find_header(&trial.dialect, &trial.rows, trial.width, table, self.options)
     }
 
     fn try_separator(&self, separator: &[u8]) -> Result<Trial> {
@@ -123,9 +123,11 @@ impl<'a> Sample<'a> {
         dialect.quote = self.options.quotes.unwrap_or(true).then_some(b'"');
         dialect.check()?;
         let mut rows = self.split(&dialect);
-        let mut second_fields =
-            rows.iter().filter_map(|row| row.fields.get(1)).filter(|field| !field.is_empty()).peekable();
-        if self.options.trim || (second_fields.peek().is_some() && second_fields.all(|field| field.starts_with(' '))) {
+        // Not every writer puts the space before a quoted field.
+        let is_spaced =
+            |row: &SampleRow| row.fields.get(1).filter(|field| !field.is_empty()).map(|field| field.starts_with(' '));
+        let never_lacks_space = rows.iter().all(|row| is_spaced(row) != Some(false) || row.has_quotes);
+        if self.options.trim || (never_lacks_space && rows.iter().any(|row| is_spaced(row) == Some(true))) {
             dialect.trim_space = true;
             rows = self.split(&dialect);
         }
@@ -159,6 +161,7 @@ impl<'a> Sample<'a> {
                 last_line: row.line + text.iter().filter(|&&byte| byte == self.row_delimiter).count() as u64,
                 fields: splitter.values().map(|value| String::from_utf8_lossy(value).into_owned()).collect(),
                 width: row.fields,
+                has_quotes: text.contains(&b'"'),
                 has_bad_quotes: row.has_stray_text || row.ending == Ending::OpenQuote,
                 is_utf8: str::from_utf8(text).is_ok(),
             });

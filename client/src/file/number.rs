@@ -71,7 +71,7 @@ impl<'a> Number<'a> {
                 || (groups > 0 && group_mark == " ")
                 || (groups == 3 && group_mark == ".")
                 || has_mark
-                || rest.get(1).is_some_and(u8::is_ascii_digit)
+                || matches!(rest, [b'E', b'0'..=b'9', ..])
         };
         Some(Self {
             is_negative,

@@ -20,6 +20,7 @@ fn variants() -> Vec<Vec<u8>> {
         CLEAN.replace(',', "\t"),
         CLEAN.replace(',', "|"),
         CLEAN.replace(',', ", "),
+        CLEAN.replace(',', ", ").replace(" Zoë", "\"Zoë\""),
         CLEAN.replace(',', ";").replace('.', ","),
         CLEAN.replace(',', ";").replace("1234.50", "1.234,50").replace("-7.25", "\u{2212}7,25"),
         CLEAN.replace("1234.50", "\"1,234.50\"").replace("-7.25", "(7.25)"),
@@ -104,6 +105,7 @@ fn text_is_kept_as_written() {
     assert_eq!(load_new("id\tnote\n1\t\"a\" b\n2\t\"c").rows, ["1|\"a\" b", "2|\"c"]);
     let late_quote = format!("id\tnote\n{}2\t\"b\n3\tc", "1\ta\n".repeat(300));
     assert_eq!(load_new(late_quote).rows[300..], ["2|\"b", "3|c"]);
+    assert_eq!(load_new("Airlines\ncode,name\nAA,American").rows, ["AA|American"]);
     assert_eq!(load_new("tags\na\nb|c\nd").rows, ["a", "b|c", "d"]);
 }
 
@@ -114,6 +116,7 @@ fn an_unclear_file_is_refused_with_the_flag_that_settles_it() {
     assert_mentions(&refusal("id,name\n1,a,x\n2,b,y", None), &["line 1", "has 2 fields", "line 2 has 3"]);
     assert_mentions(&refusal("land,2019,2020\nPeru,1.5,2.5", None), &["line 1", "--header yes"]);
     assert_mentions(&refusal("mass,length\nkg,m\n1,2\n3,4", None), &["line 2", "'kg'", "units"]);
+    assert_mentions(&refusal("item,price\n,$\na,2\nb,4", None), &["line 2", "'$'", "units"]);
     assert_mentions(&refusal("item,price\na,1\nb,2\nTotal,3", None), &["line 4", "--totals skip"]);
 
     let rows = |file: &str, options| load(file, None, &options).unwrap().rows;

@@ -35,6 +35,7 @@ fn numbers_get_a_type_that_keeps_every_digit() {
     assert_column(&["1", "", "2.5e-2"], "DECIMAL(18,3)", &["1.000", "NULL", "0.025"]);
     assert_column(&["1,234,567", "1,234", "1'000"], "BIGINT", &["1234567", "1234", "1000"]);
     assert_column(&["1\u{a0}234,5", "1,234", "2,5-"], "DECIMAL(18,3)", &["1234.500", "1.234", "-2.500"]);
+    assert_column(&["1012.3", "1e3"], "DECIMAL(18,1)", &["1012.3", "1000.0"]);
     assert_column(&["TRUE", "false"], "BOOLEAN", &["1", "0"]);
     assert_eq!(load_new(file_of(&["1.5e-300", "2e+300"])).table[1].type_name(), "DOUBLE");
 }

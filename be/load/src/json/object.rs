@@ -48,7 +48,7 @@ impl ObjectParser {
             let message = match error.error() {
                 ErrorType::DepthLimitExceeded => format!("values nest over {MAX_NESTING} deep"),
                 ErrorType::InvalidUtf8 => "the text is not valid UTF-8".to_owned(),
-                _ => format!("invalid JSON ({error})"),
+                _ => format!("invalid JSON near byte {}", error.index() + 1),
             };
             Err(Error::new(ErrorKind::BadValue, message))
         })
