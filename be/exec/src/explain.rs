@@ -165,7 +165,6 @@ fn describe_join(kind: JoinKind) -> String {
     let manner = match keep {
         _ if kind.pairs => "outer",
         Keep::Matched => "semi",
-        Keep::Marked(_) => "mark",
         _ => "anti",
     };
     format!("{side} {manner}")

@@ -132,8 +132,6 @@ pub enum Keep {
     None,
     Matched,
     Unmatched,
-    /// All, with a boolean in this slot that says whether the row matched.
-    Marked(Slot),
 }
 
 impl JoinKind {
@@ -213,8 +211,7 @@ impl Plan {
             Self::Compute { columns, .. } => columns.iter().any(|(own, _)| *own == slot),
             Self::Aggregate { aggregates, .. } => aggregates.iter().any(|aggregate| aggregate.output == slot),
             Self::Rank(rank) => rank.functions.iter().any(|(_, own)| *own == slot),
-            Self::Join(join) => [join.kind.probe, join.kind.build].contains(&Keep::Marked(slot)),
-            Self::Blank { .. } | Self::Filter { .. } | Self::Sort { .. } | Self::Limit { .. } => false,
+            Self::Join(_) | Self::Blank { .. } | Self::Filter { .. } | Self::Sort { .. } | Self::Limit { .. } => false,
         };
         here || self.inputs().iter().any(|input| input.defines(slot))
     }

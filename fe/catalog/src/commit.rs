@@ -68,6 +68,7 @@ impl CatalogState {
         for change in request.tables {
             let table = self.table_mut(change.table)?;
             table.check_unchanged(&change)?;
+            table.count_emptying(change.shards.iter().flat_map(|shard| &shard.steps));
             for ShardCommit { shard, holders, steps } in change.shards {
                 let bucket = table.bucket_of(shard)?;
                 let shard = &mut table.shards[bucket];
@@ -117,7 +118,9 @@ impl CatalogState {
     /// Removes every row of `partitions`, as a commit of its own to each shard.
     pub(crate) fn clear(&mut self, table: TableId, partitions: Vec<PartitionId>) -> Result<()> {
         let commit = Arc::new(Commit { txn: self.transactions.commit_new(), steps: vec![Step::Clear(partitions)] });
-        for shard in self.table_mut(table)?.shards.iter_mut() {
+        let table = self.table_mut(table)?;
+        table.count_emptying(&commit.steps);
+        for shard in table.shards.iter_mut() {
             shard.manifest.pending.push_back(commit.clone());
         }
         Ok(())
@@ -125,6 +128,15 @@ impl CatalogState {
 }
 
 impl Table {
+    fn count_emptying<'a>(&mut self, steps: impl IntoIterator<Item = &'a Step>) {
+        let is_whole = |cleared: &[PartitionId]| {
+            cleared.iter().filter(|id| self.partition_ids.contains(*id)).count() == self.partitions.len()
+        };
+        if steps.into_iter().any(|step| matches!(step, Step::Clear(cleared) if is_whole(cleared))) {
+            self.times_emptied += 1;
+        }
+    }
+
     fn check_unchanged(&self, change: &TableCommit) -> Result<()> {
         if self.definition.schema.version != change.schema_version {
             return Err(conflict("the table's columns changed during the write"));

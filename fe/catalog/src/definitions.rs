@@ -84,6 +84,7 @@ impl CatalogState {
             partition_ids: Default::default(),
             shards: self.new_shards(buckets)?,
             created_micros: self.logged_micros,
+            times_emptied: 0,
         };
         self.tables.insert(id, Arc::new(table));
         self.add_partitions(id, partitions)

@@ -77,6 +77,8 @@ pub struct View {
     pub query: String,
     /// The database in which the query's bare table names are looked up.
     pub default_database: Option<String>,
+    /// The names that the query gave its columns when the view was made.
+    pub query_columns: Vec<String>,
     /// As they were when the view was made.
     pub columns: Vec<staffa_common::schema::Column>,
     pub comment: String,
@@ -91,6 +93,8 @@ pub struct Table {
     /// One for each bucket, in bucket order. Their ids are consecutive.
     pub shards: imbl::Vector<Shard>,
     pub created_micros: i64,
+    /// How often every partition was emptied at once. A file loaded before that may be loaded again.
+    pub times_emptied: u64,
     /// Above the id of every column that the table ever had. An added column's id may not be lower.
     pub next_column_id: ColumnId,
     /// The ids in `partitions`, so that a commit need not search them.

@@ -52,6 +52,7 @@ pub async fn create_view(
     }
     let (names, comments): (Vec<_>, Vec<_>) = statement.columns.into_iter().unzip();
     let mut comments = comments.into_iter();
+    let query_columns = columns.iter().map(|column| column.name.clone()).collect();
     let mut view_columns = Vec::new();
     for (id, definition) in (0..).map(ColumnId).zip(definitions_of_result(columns, names)?) {
         let column = column_of(&definition, id, TimeZone::UTC)?;
@@ -61,6 +62,7 @@ pub async fn create_view(
     let view = View {
         query: statement.query_text,
         default_database: current_database.map(str::to_owned),
+        query_columns,
         columns: view_columns,
         comment: statement.comment,
     };

@@ -23,7 +23,7 @@ fn quoted(name: &str) -> Ident {
     Ident::with_quote('`', name)
 }
 
-fn select(values: Vec<Expr>, from: Vec<TableWithJoins>, selection: Option<Expr>) -> Query {
+pub(crate) fn select(values: Vec<Expr>, from: Vec<TableWithJoins>, selection: Option<Expr>) -> Query {
     static TEMPLATE: LazyLock<Query> = LazyLock::new(|| parse_query("SELECT 1").expect("the template parses"));
     let mut query = TEMPLATE.clone();
     if let SetExpr::Select(select) = &mut *query.body {

@@ -4,8 +4,8 @@
 //!
 //! 1. `lower` resolves tables and rewrites the tree so that every operator is a call with no type yet.
 //! 2. DataFusion resolves columns and scopes, and builds a logical plan.
-//! 3. `typing` gives every call its type and kernel by the dialect's rules, and writes out each conversion.
-//! 4. DataFusion's optimizer removes subqueries and pushes filters down.
+//! 3. `typing` gives every call its type and kernel by the dialect's rules, and turns correlated subqueries into joins.
+//! 4. DataFusion's optimizer simplifies the plan and pushes filters down.
 //! 5. `place` orders joins by cost and moves all that it can into pipelines. Stock operators run the rest.
 
 mod cache;

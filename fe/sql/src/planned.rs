@@ -3,8 +3,6 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::not_impl_err;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{Analyzer, Optimizer, OptimizerContext};
 use datafusion::sql::planner::{NullOrdering, ParserOptions, SqlToRel};
@@ -18,7 +16,7 @@ use crate::context::QueryContext;
 use crate::engine::Engine;
 use crate::lineage::result_columns;
 use crate::lower::lower;
-use crate::place::{has_dependent_subquery, place};
+use crate::place::place;
 use crate::typing::Typer;
 use crate::unbound::Provider;
 
@@ -59,8 +57,8 @@ impl Planned {
         let untyped = planner.sql_statement_to_plan(Statement::Query(Box::new(query))).map_err(from_datafusion)?;
 
         let optimizer_context = OptimizerContext::new_with_config_options(options.clone());
-        let mut typer = Typer::new(context, &lowered.constants, &optimizer_context);
-        let typed = typer.plan(&untyped).map_err(from_datafusion)?;
+        let mut typer = Typer::new(context, &lowered.constants);
+        let typed = typer.query(&untyped).map_err(from_datafusion)?;
         let columns = result_columns(&typed, &lowered)?;
         let is_reusable = !lowered.is_transient && !typer.is_volatile;
 
@@ -71,10 +69,6 @@ impl Planned {
                 &optimizer_context,
                 |_, _| {},
             )?;
-            plan.apply_with_subqueries(|node| match has_dependent_subquery(node) {
-                true => not_impl_err!("this form of correlated subquery"),
-                false => Ok(TreeNodeRecursion::Continue),
-            })?;
             if context.variables.enable_fast_paths() {
                 place(&plan, &engine.execution(&lowered.tables, context, None))
             } else {

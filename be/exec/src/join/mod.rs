@@ -23,7 +23,6 @@ use crate::vector::{Batch, MAX_BATCH_ROWS, Shape, Vector, gather};
 enum Origin {
     Probe(usize),
     Build(usize),
-    Mark,
 }
 
 struct Joiner {
@@ -53,10 +52,9 @@ pub fn join(
     let kind = plan.kind;
     let build_keys: Vec<Slot> = plan.keys.iter().map(|&(_, slot)| slot).collect();
     let index = JoinIndex::new(&build, &build_keys, plan.nulls == NullKeys::MatchEachOther, &execution.memory)?;
-    let locate = |slot: Slot| match (probe.layout.find(slot), build.layout.find(slot)) {
-        (Some(position), _) => (Origin::Probe(position), probe.layout.0[position].1.clone()),
-        (_, Some(position)) => (Origin::Build(position), build.layout.0[position].1.clone()),
-        _ => (Origin::Mark, Shape::boolean(false)),
+    let locate = |slot: Slot| match probe.layout.find(slot) {
+        Some(position) => (Origin::Probe(position), probe.layout.0[position].1.clone()),
+        None => (Origin::Build(build.layout.position(slot)), build.layout.shape(slot).clone()),
     };
     let max_pairs = probe.max_rows.saturating_mul(index.max_matches);
     let compile_residual = |residual: Expr| {
@@ -109,7 +107,6 @@ impl Joiner {
             Origin::Probe(position) if is_whole => probe.columns[position].clone(),
             Origin::Probe(position) => probe.columns[position].take(probe_rows),
             Origin::Build(position) => self.build.rows.columns[position].take(build_rows),
-            Origin::Mark => unreachable!("a join that marks rows gives no pairs"),
         };
         Batch { rows: probe_rows.len(), columns: origins.map(column).collect() }
     }
@@ -120,7 +117,6 @@ impl Joiner {
             Keep::None => return Ok(()),
             Keep::Matched => set_rows(matched),
             Keep::Unmatched => set_rows(&matched.iter().map(|matched| matched ^ 1).collect::<Vec<_>>()),
-            Keep::Marked(_) => (0..side.rows as u32).collect(),
         };
         let column = |(origin, shape): &(Origin, Shape)| match (*origin, is_probe) {
             (Origin::Probe(position), true) | (Origin::Build(position), false) => {
@@ -130,7 +126,6 @@ impl Joiner {
                     side.columns[position].take(&rows)
                 }
             }
-            (Origin::Mark, _) => Vector::int(matched.iter().map(|&matched| matched.into()).collect(), None),
             _ => shape.repeat(&Value::Null, rows.len()),
         };
         if rows.is_empty() {

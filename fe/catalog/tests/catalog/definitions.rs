@@ -59,7 +59,13 @@ fn root_starts_with_no_password() {
 fn tables_and_views_share_one_set_of_names() {
     let mut state = with_table(Partitioning::None);
     let view = |name: &str, replace| {
-        let view = View { query: "SELECT 1".into(), default_database: None, columns: vec![], comment: String::new() };
+        let view = View {
+            query: "SELECT 1".into(),
+            default_database: None,
+            query_columns: vec![],
+            columns: vec![],
+            comment: String::new(),
+        };
         Ddl::CreateView { database: "d".into(), name: name.into(), view, replace }
     };
     let rename = |from: &str, to: &str| Ddl::Rename { database: "d".into(), from: from.into(), to: to.into() };

@@ -149,5 +149,5 @@ pub(crate) async fn target(
     let table = snapshot.table(&database, &table)?;
     let columns = table.definition.schema.columns.iter();
     let columns: Value = columns.map(|column| json!({"name": column.name, "type": column.data_type})).collect();
-    Ok(Json(json!({"identity": table.id.to_string(), "columns": columns})))
+    Ok(Json(json!({"identity": format!("{}-{}", table.id, table.times_emptied), "columns": columns})))
 }

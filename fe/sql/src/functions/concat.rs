@@ -1,102 +1,121 @@
-//! `group_concat(DISTINCT x ORDER BY x)` where `x` is not text: the values are sorted as they are, then written.
+//! `group_concat`. Its arguments are the text, the separator and then the keys of its `ORDER BY`.
 
-use std::collections::BTreeSet;
+use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType as ArrowType, Field, FieldRef};
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
-use datafusion::physical_expr::expressions::Literal;
-use staffa_common::text::format_value;
-use staffa_common::value::array_of;
-use staffa_common::{DataType, Value};
-use staffa_exec::{scalar_of, sql_type};
+use staffa_common::{DataType, Error, Value};
+use staffa_exec::to_datafusion;
 
-pub fn ordered_distinct_concat() -> Arc<AggregateUDF> {
-    Arc::new(AggregateUDF::from(OrderedDistinctConcat(Signature::any(2, Volatility::Immutable))))
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct GroupConcat {
+    order: Arc<[SortOptions]>,
+    is_distinct: bool,
+    signature: Signature,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct OrderedDistinctConcat(Signature);
+impl GroupConcat {
+    pub fn function(order: Arc<[SortOptions]>, is_distinct: bool) -> Arc<AggregateUDF> {
+        Arc::new(AggregateUDF::from(Self {
+            order,
+            is_distinct,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        }))
+    }
+}
 
-impl AggregateUDFImpl for OrderedDistinctConcat {
+impl AggregateUDFImpl for GroupConcat {
     fn name(&self) -> &str {
         "group_concat"
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.signature
     }
 
     fn return_type(&self, _: &[ArrowType]) -> Result<ArrowType> {
         Ok(DataType::STRING.arrow())
     }
 
-    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        AggregateOrderSensitivity::SoftRequirement
-    }
-
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        Ok(vec![Arc::new(Field::new_list(
-            call.name,
-            Field::new_list_field(call.input_fields[0].data_type().clone(), true),
-            true,
-        ))])
+        Ok(vec![Arc::new(Field::new(call.name, ArrowType::LargeBinary, true))])
     }
 
-    fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let separator = call.exprs[1].downcast_ref::<Literal>().and_then(|literal| scalar_of(literal.value()));
-        let ((_, separator), data_type) = separator
-            .zip(sql_type(call.expr_fields[0].data_type()))
-            .ok_or_else(|| internal_datafusion_err!("group_concat was not typed"))?;
-        let descending = call.order_bys.first().is_some_and(|key| key.options.descending);
-        Ok(Box::new(Values {
-            values: BTreeSet::new(),
-            data_type,
-            separator: format_value(&separator, DataType::STRING),
-            descending,
-        }))
+    fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Pieces { order: self.order.clone(), is_distinct: self.is_distinct, packed: Vec::new() }))
     }
 }
+
+/// A text, the separator before it, and its keys.
+type Piece<'a> = (&'a str, &'a str, Vec<Value>);
 
 #[derive(Debug)]
-struct Values {
-    values: BTreeSet<Value>,
-    data_type: DataType,
-    separator: String,
-    descending: bool,
+struct Pieces {
+    order: Arc<[SortOptions]>,
+    is_distinct: bool,
+    /// Each [`Piece`] in turn, so that merging two states is joining their bytes.
+    packed: Vec<u8>,
 }
 
-impl Accumulator for Values {
+fn malformed(error: postcard::Error) -> datafusion::error::DataFusionError {
+    to_datafusion(Error::internal(error))
+}
+
+fn compare(order: &[SortOptions], left: &[Value], right: &[Value]) -> Ordering {
+    let by_key = |(options, (left, right)): (&SortOptions, (&Value, &Value))| {
+        let has_null = *left == Value::Null || *right == Value::Null;
+        let is_reversed = if has_null { !options.nulls_first } else { options.descending };
+        if is_reversed { right.cmp(left) } else { left.cmp(right) }
+    };
+    order.iter().zip(left.iter().zip(right)).map(by_key).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+}
+
+impl Accumulator for Pieces {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
-        let values = (0..arguments[0].len()).map(|row| Value::from_array(&arguments[0], row));
-        self.values.extend(values.filter(|value| *value != Value::Null));
+        for (row, (text, separator)) in
+            arguments[0].as_string_view().iter().zip(arguments[1].as_string_view()).enumerate()
+        {
+            let Some(text) = text else { continue };
+            let piece: Piece = (
+                text,
+                separator.unwrap_or_default(),
+                arguments[2..].iter().map(|key| Value::from_array(key, row)).collect(),
+            );
+            postcard::to_io(&piece, &mut self.packed).map_err(malformed)?;
+        }
         Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        states[0].as_list::<i32>().iter().flatten().try_for_each(|values| self.update_batch(&[values]))
+        states[0].as_binary::<i64>().iter().flatten().for_each(|packed| self.packed.extend(packed));
+        Ok(())
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(vec![
-            datafusion::common::utils::SingleRowListArrayBuilder::new(array_of(self.data_type, self.values.iter()))
-                .build_list_scalar(),
-        ])
+        Ok(vec![ScalarValue::LargeBinary(Some(self.packed.clone()))])
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let mut texts: Vec<String> = self.values.iter().map(|value| format_value(value, self.data_type)).collect();
-        if self.descending {
-            texts.reverse();
+        let (mut pieces, mut rest) = (Vec::<Piece>::new(), &self.packed[..]);
+        while !rest.is_empty() {
+            let (piece, after) = postcard::take_from_bytes(rest).map_err(malformed)?;
+            pieces.push(piece);
+            rest = after;
         }
-        Ok(ScalarValue::Utf8View((!texts.is_empty()).then(|| texts.join(&self.separator))))
+        pieces.sort_by(|left, right| compare(&self.order, &left.2, &right.2));
+        let mut seen = HashSet::new();
+        pieces.retain(|(text, ..)| !self.is_distinct || seen.insert(*text));
+        let joined = pieces.iter().flat_map(|(text, separator, _)| [*separator, *text]).skip(1).collect();
+        Ok(ScalarValue::Utf8View((!pieces.is_empty()).then_some(joined)))
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.values.len() * size_of::<Value>()
+        size_of::<Self>() + self.packed.capacity()
     }
 }

@@ -4,6 +4,6 @@ mod concat;
 mod scalar;
 mod total;
 
-pub use concat::ordered_distinct_concat;
+pub use concat::GroupConcat;
 pub use scalar::scalar_call;
 pub use total::Total;

@@ -9,7 +9,7 @@ mod operators;
 mod relations;
 mod select;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -53,6 +53,8 @@ struct Lowerer<'a> {
     scopes: Vec<relations::CteScope>,
     view_depth: usize,
     views_expanded: usize,
+    /// The keys of each `RIGHT` or `FULL JOIN ... USING` so far.
+    merged_keys: HashSet<String>,
     /// Counts names made unique.
     serial: usize,
 }
@@ -60,8 +62,16 @@ struct Lowerer<'a> {
 pub fn lower(query: &mut Query, context: &QueryContext) -> Result<Lowered> {
     let lowered = Lowered { output_names: select::output_names(&query.body), ..Lowered::default() };
     let database = context.database.clone();
-    let mut lowerer =
-        Lowerer { context, lowered, database, scopes: Vec::new(), view_depth: 0, views_expanded: 0, serial: 0 };
+    let mut lowerer = Lowerer {
+        context,
+        lowered,
+        database,
+        scopes: Vec::new(),
+        view_depth: 0,
+        views_expanded: 0,
+        merged_keys: HashSet::new(),
+        serial: 0,
+    };
     lowerer.walk(query)?;
     Ok(lowerer.lowered)
 }
@@ -82,6 +92,11 @@ impl Lowered {
 impl Lowerer<'_> {
     fn walk(&mut self, tree: &mut impl VisitMut) -> Result<()> {
         tree.visit(self).break_value().map_or(Ok(()), Err)
+    }
+
+    fn unique(&mut self, name: &str) -> String {
+        self.serial += 1;
+        format!("{name}{UNIQUE_SUFFIX}{}", self.serial)
     }
 
     /// Puts a column's name in lower case, and remembers how it was written.
@@ -176,6 +191,10 @@ impl VisitorMut for Lowerer<'_> {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         if let Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) = expr {
             self.restore_frame(window);
+        }
+        if matches!(expr, Expr::CompoundIdentifier(parts) if parts.last().is_some_and(|name| self.merged_keys.contains(&name.value)))
+        {
+            *expr = call("own side", [take(expr)]);
         }
         ControlFlow::Continue(())
     }

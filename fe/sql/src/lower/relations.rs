@@ -8,11 +8,13 @@ use datafusion::logical_expr::TableSource;
 use staffa_catalog::state::{Relation, Table, View};
 use staffa_common::ids::PartitionId;
 use staffa_common::{Error, ErrorKind, Result};
-use staffa_parser::sqlparser::ast::{Ident, Query, TableAlias, TableAliasColumnDef, TableFactor, With};
+use staffa_parser::sqlparser::ast::{
+    Expr, Ident, Query, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, With,
+};
 use staffa_parser::{TableName, parse_query};
 use staffa_schema::{INFORMATION_SCHEMA, SHOW_TABLE, system_table};
 
-use super::{Lowerer, UNIQUE_SUFFIX};
+use super::Lowerer;
 use crate::tables::{StoredTable, memory_table};
 
 const MAX_VIEW_DEPTH: usize = 32;
@@ -21,7 +23,8 @@ const MAX_VIEW_USES: usize = 1000;
 /// A query's `WITH` clause, which is lowered apart from the query so that each entry sees only earlier ones.
 #[derive(Default)]
 pub struct CteScope {
-    names: Vec<String>,
+    /// Each name as written, and made unique, since the planner lets no entry hide another.
+    names: Vec<(String, String)>,
     pub with: Option<With>,
 }
 
@@ -36,7 +39,12 @@ impl Lowerer<'_> {
         let Some(mut with) = query.with.take() else { return Ok(()) };
         for cte in &mut with.cte_tables {
             cte.alias.columns.iter_mut().for_each(|column| self.fold_name(&mut column.name));
-            let name = cte.alias.name.value.clone();
+            let written = cte.alias.name.value.clone();
+            if self.scopes[depth].names.iter().any(|(earlier, _)| *earlier == written) {
+                return Err(Error::invalid(format!("WITH defines '{written}' twice")));
+            }
+            cte.alias.name.value = self.unique(&written);
+            let name = (written, cte.alias.name.value.clone());
             self.scopes[depth].names.extend(with.recursive.then(|| name.clone()));
             self.walk(&mut cte.query)?;
             self.scopes[depth].names.push(name);
@@ -64,12 +72,14 @@ impl Lowerer<'_> {
             TableName::from_parts(written.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect())?;
         // The parser refuses hints, so one can only be the mark of the table that a statement changes.
         let (partitions, is_target) = (std::mem::take(partitions), !std::mem::take(hints).is_empty());
-        let is_cte = self.scopes.iter().any(|scope| scope.names.contains(&name.name));
+        let cte = self.scopes.iter().rev().flat_map(|scope| &scope.names).find(|(written, _)| *written == name.name);
         let refuse_partitions = || match partitions.first() {
             Some(partition) => Err(Error::invalid(format!("'{}' has no partition '{}'", name.name, partition.value))),
             None => Ok(()),
         };
-        if name.database.is_none() && is_cte && !is_target {
+        if let Some((_, unique)) = cte.filter(|_| name.database.is_none() && !is_target) {
+            alias.get_or_insert_with(|| alias_named(&name.name));
+            *written = vec![Ident::with_quote('`', unique)].into();
             return refuse_partitions();
         }
         let context = self.context;
@@ -103,8 +113,7 @@ impl Lowerer<'_> {
         let mut registered = name.name;
         if is_target || !partitions.is_empty() {
             alias.get_or_insert_with(|| alias_named(&registered));
-            self.serial += 1;
-            registered = format!("{registered}{UNIQUE_SUFFIX}{}", self.serial);
+            registered = self.unique(&registered);
         }
         *written = vec![Ident::with_quote('`', &database), Ident::with_quote('`', &registered)].into();
         self.lowered.sources.insert(TableReference::partial(database, registered), source);
@@ -145,6 +154,18 @@ impl Lowerer<'_> {
             return Err(Error::new(ErrorKind::LimitExceeded, message));
         }
         let mut query = parse_query(&view.query)?;
+        // A wildcard stands for the columns that it stood for when the view was made.
+        if super::select::output_names(&query.body).contains(&None) {
+            let columns = view.query_columns.iter().map(|name| Expr::Identifier(Ident::with_quote('`', name)));
+            let relation = TableFactor::Derived {
+                lateral: false,
+                subquery: Box::new(query),
+                alias: Some(alias_named("view")),
+                sample: None,
+            };
+            query =
+                crate::changes::select(columns.collect(), vec![TableWithJoins { relation, joins: Vec::new() }], None);
+        }
         let outer =
             (std::mem::replace(&mut self.database, view.default_database.clone()), std::mem::take(&mut self.scopes));
         self.view_depth += 1;

@@ -10,7 +10,7 @@ use staffa_parser::sqlparser::ast::{
 };
 use staffa_parser::{DEFAULT_CATALOG, Target};
 
-use super::{Lowerer, UNIQUE_SUFFIX};
+use super::Lowerer;
 
 /// The name that each item of the first `SELECT` gives its column; `None` for a wildcard.
 pub fn output_names(body: &SetExpr) -> Vec<Option<String>> {
@@ -57,8 +57,14 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn enter_select(&mut self, select: &mut Select) -> Result<()> {
-        self.name_items(&mut select.projection);
+        let known_keys = self.merged_keys.len();
         select.from.iter_mut().try_for_each(|table| self.lower_joins(table))?;
+        if self.merged_keys.len() > known_keys
+            && select.projection.iter().any(|item| matches!(item, SelectItem::QualifiedWildcard(..)))
+        {
+            return Err(Error::unsupported("table.* with RIGHT or FULL JOIN ... USING"));
+        }
+        self.name_items(&mut select.projection);
         for window in &mut select.named_window {
             if let NamedWindowExpr::WindowSpec(window) = &mut window.1 {
                 super::calls::check_frame(window)?;
@@ -137,17 +143,18 @@ impl Lowerer<'_> {
             let (is_column, qualifier) =
                 (column.is_some(), column.and_then(|(qualifier, _)| Some(qualifier?.value.clone())));
             let earlier = taken.entry(written.to_lowercase()).or_default();
+            let qualifier = qualifier.filter(|_| !self.merged_keys.contains(&written.to_lowercase()));
             let clashes = (is_column && has_wildcard)
                 || earlier.iter().any(|other| other.is_none() || qualifier.is_none() || *other == qualifier);
             earlier.push(qualifier);
-            if is_column && !clashes {
+            // The key of a RIGHT or FULL JOIN ... USING becomes a call, which needs a name.
+            if is_column && !clashes && !self.merged_keys.contains(&written.to_lowercase()) {
                 continue;
             }
             let mut alias = Ident::new(written);
             self.fold_name(&mut alias);
             if clashes {
-                self.serial += 1;
-                alias.value = format!("{}{UNIQUE_SUFFIX}{}", alias.value, self.serial);
+                alias.value = self.unique(&alias.value);
             }
             if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item {
                 *item = SelectItem::ExprWithAlias { expr: super::take(expr), alias };
@@ -186,8 +193,14 @@ impl Lowerer<'_> {
                 CrossJoin(constraint) | StraightJoin(constraint) => Inner(constraint),
                 Semi(constraint) => LeftSemi(constraint),
                 Anti(constraint) => LeftAnti(constraint),
+                Right(JoinConstraint::Natural)
+                | RightOuter(JoinConstraint::Natural)
+                | FullOuter(JoinConstraint::Natural) => {
+                    return Err(Error::unsupported("NATURAL RIGHT or FULL JOIN"));
+                }
                 other => other,
             };
+            let merges_keys = matches!(join.join_operator, Right(_) | RightOuter(_) | FullOuter(_));
             if let Join(constraint)
             | Inner(constraint)
             | Left(constraint)
@@ -204,6 +217,7 @@ impl Lowerer<'_> {
                 for part in columns.iter_mut().flat_map(|column| &mut column.0) {
                     if let ObjectNamePart::Identifier(name) = part {
                         name.value = name.value.to_lowercase();
+                        self.merged_keys.extend(merges_keys.then(|| name.value.clone()));
                     }
                 }
             }

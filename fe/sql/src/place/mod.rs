@@ -14,7 +14,6 @@ use datafusion::logical_expr::{Extension, LogicalPlan};
 use staffa_exec::Execution;
 
 pub use self::node::{PipelineNode, PipelinePlanner};
-pub use self::support::has_dependent_subquery;
 use self::support::is_supported;
 use self::translate::Translator;
 

@@ -1,6 +1,5 @@
 //! Which logical operators pipelines can run.
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionParams};
 use datafusion::logical_expr::{Expr, ExprSchemable, FetchType, LogicalPlan, SkipType, WindowFunctionDefinition};
 use staffa_exec::plan::{AggregateFunction as Function, Ranking};
@@ -40,21 +39,7 @@ pub fn is_supported(plan: &LogicalPlan) -> bool {
     };
     let schemas = plan.inputs().into_iter().chain([plan]).map(LogicalPlan::schema);
     let has_known_types = schemas.flat_map(|schema| schema.fields()).all(|field| sql_type(field.data_type()).is_some());
-    is_known_kind && has_known_types && !has_dependent_subquery(plan)
-}
-
-/// Whether a subquery is left that cannot be run once, ahead of the operator.
-pub fn has_dependent_subquery(plan: &LogicalPlan) -> bool {
-    let is_dependent = |expr: &Expr| {
-        Ok(match expr {
-            Expr::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
-            other => matches!(other, Expr::Exists(_) | Expr::InSubquery(_) | Expr::OuterReferenceColumn(..)),
-        })
-    };
-    let stop_at_one = |expr: &Expr| {
-        Ok(if expr.exists(is_dependent)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
-    !matches!(plan.apply_expressions(stop_at_one), Ok(TreeNodeRecursion::Continue))
+    is_known_kind && has_known_types
 }
 
 fn without_aliases(mut expr: &Expr) -> &Expr {

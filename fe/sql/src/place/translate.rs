@@ -339,32 +339,24 @@ impl<'a> Translator<'a> {
             .as_ref()
             .map(|filter| self.expr(filter, &left.schema.join(right.schema)?, &both))
             .transpose()?;
-        let mark = matches!(plan.join_type, LeftMark | RightMark).then(|| self.new_slot("mark", &ArrowType::Boolean));
-        let alone = mark.map_or(
-            if matches!(plan.join_type, LeftSemi | RightSemi) { Keep::Matched } else { Keep::Unmatched },
-            Keep::Marked,
-        );
+        let alone = if matches!(plan.join_type, LeftSemi | RightSemi) { Keep::Matched } else { Keep::Unmatched };
         let (pairs, keeps_left, keeps_right) = match plan.join_type {
             Inner | Left | Right | Full => {
                 (true, matches!(plan.join_type, Left | Full), matches!(plan.join_type, Right | Full))
             }
-            LeftSemi | LeftAnti | LeftMark => (false, true, false),
-            RightSemi | RightAnti | RightMark => (false, false, true),
+            LeftSemi | LeftAnti => (false, true, false),
+            RightSemi | RightAnti => (false, false, true),
+            LeftMark | RightMark => return internal_err!("no subquery becomes a mark join"),
         };
         let keep = |keeps: bool| if keeps { alone } else { Keep::None };
         let mut kind = JoinKind { pairs, probe: keep(keeps_left), build: keep(keeps_right) };
-        let slots = if pairs {
-            both
-        } else {
-            if keeps_left { &left.slots } else { &right.slots }.iter().copied().chain(mark).collect()
-        };
+        let slots = if pairs { both } else { if keeps_left { &left } else { &right }.slots.clone() };
         let (mut probe, mut build) = (left.into_node(), right.into_node());
         let (kept, other) = if keeps_left { (&probe, &build) } else { (&build, &probe) };
         let rows = match alone {
             _ if pairs => probe.rows.max(build.rows),
             Keep::Matched => kept.rows.min(other.rows),
-            Keep::Unmatched => kept.rows / 2.0,
-            _ => kept.rows,
+            _ => kept.rows / 2.0,
         };
         if probe.rows < build.rows && !plan.null_aware {
             (probe, build, kind) = (build, probe, kind.swapped());

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use datafusion::common::Result;
 use datafusion::functions_aggregate as stock;
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams, WindowFunction};
@@ -12,7 +13,7 @@ use staffa_exec::to_datafusion;
 use super::conversions::{constant, constant_of};
 use super::expressions::case;
 use super::{Typer, invalid};
-use crate::functions::Total;
+use crate::functions::{GroupConcat, Total};
 
 #[derive(Clone, Copy)]
 enum Family {
@@ -74,7 +75,7 @@ impl Typer<'_> {
         let mut params = AggregateFunctionParams {
             args: self.exprs(args)?,
             distinct,
-            filter: filter.map(|filter| self.predicate(*filter).map(Box::new)).transpose()?,
+            filter: filter.map(|filter| self.condition(*filter).map(Box::new)).transpose()?,
             order_by: self.sort_keys(&order_by)?,
             null_treatment: None,
         };
@@ -144,28 +145,15 @@ impl Typer<'_> {
                 stock::first_last::first_value_udaf()
             }
             Family::Concatenation => {
-                let separator = arguments
-                    .pop()
+                let separator = self.convert(arguments.remove(arguments.len() - 1), DataType::STRING)?;
+                let text = self.function("concat", arguments)?;
+                let order = std::mem::take(&mut call.order_by);
+                arguments = [self.convert(text, DataType::STRING)?, separator]
                     .into_iter()
-                    .map(|separator| self.convert(separator, DataType::STRING))
-                    .collect::<Result<Vec<_>>>()?;
-                let original = arguments.clone();
-                let text = if arguments.len() == 1 {
-                    self.convert(arguments.remove(0), DataType::STRING)?
-                } else {
-                    self.function("concat", arguments)?
-                };
-                if call.distinct && call.order_by.iter().any(|key| key.expr != text) {
-                    let [key] = &call.order_by[..] else { return Err(distinct_order()) };
-                    return (original == [key.expr.clone()])
-                        .then(|| {
-                            call.args = [vec![key.expr.clone()], separator].concat();
-                            crate::functions::ordered_distinct_concat()
-                        })
-                        .ok_or_else(distinct_order);
-                }
-                arguments = [vec![text], separator].concat();
-                stock::string_agg::string_agg_udaf()
+                    .chain(order.iter().map(|key| key.expr.clone()))
+                    .collect();
+                let order = order.iter().map(|key| SortOptions { descending: !key.asc, nulls_first: key.nulls_first });
+                GroupConcat::function(order.collect(), std::mem::take(&mut call.distinct))
             }
             Family::Statistic(function, _) | Family::Percentile(function) => {
                 // The third argument of percentile_approx only trades accuracy for memory.
@@ -210,7 +198,13 @@ impl Typer<'_> {
         params.args = self.exprs(std::mem::take(&mut params.args))?;
         params.partition_by = self.exprs(std::mem::take(&mut params.partition_by))?;
         params.order_by = self.sort_keys(&params.order_by)?;
-        params.filter = params.filter.take().map(|filter| self.predicate(*filter).map(Box::new)).transpose()?;
+        for key in &mut params.order_by {
+            // Stock windows cannot order by binary data. Its hexadecimal form has the same order.
+            if let DataType::Varbinary(_) = self.type_of(&key.expr)? {
+                key.expr = self.function("hex", vec![std::mem::take(&mut key.expr)])?;
+            }
+        }
+        params.filter = params.filter.take().map(|filter| self.condition(*filter).map(Box::new)).transpose()?;
         let name = call.fun.name().to_owned();
         if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun {
             let (args, filter) = (std::mem::take(&mut params.args), params.filter.take());
@@ -235,8 +229,4 @@ impl Typer<'_> {
         }
         Ok(Expr::from(call))
     }
-}
-
-fn distinct_order() -> datafusion::error::DataFusionError {
-    invalid("group_concat with DISTINCT can be ordered only by the value that it joins")
 }

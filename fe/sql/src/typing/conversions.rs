@@ -31,7 +31,7 @@ fn is_widening(from: DataType, to: DataType) -> bool {
 
 impl Typer<'_> {
     pub(super) fn type_of(&self, expr: &Expr) -> Result<DataType> {
-        let arrow = expr.get_type(self.scopes.last().expect("expressions are typed within a scope"))?;
+        let arrow = expr.get_type(self.scope().schema())?;
         sql_type(&arrow)
             .or_else(|| DataType::from_arrow(&arrow))
             .ok_or_else(|| invalid(format!("{expr} has no SQL type")))
@@ -44,7 +44,7 @@ impl Typer<'_> {
 
     pub(super) fn conversion(&self, expr: Expr, to: DataType, is_explicit: bool) -> Result<Expr> {
         let from = self.type_of(&expr)?;
-        let is_same = expr.get_type(&self.scopes[self.scopes.len() - 1])? == to.arrow();
+        let is_same = expr.get_type(self.scope().schema())? == to.arrow();
         if is_same && !(is_explicit && to == DataType::Json) {
             return Ok(expr);
         }

@@ -13,6 +13,7 @@ use staffa_exec::to_datafusion;
 use staffa_functions::{Argument, Context, lookup};
 
 use super::conversions::{constant, constant_of};
+use super::joins::own_side_name;
 use super::{Typer, invalid};
 use crate::functions::scalar_call;
 
@@ -38,12 +39,13 @@ impl Typer<'_> {
                     .ok_or_else(|| invalid(format!("Unknown column '{}'", names.join("."))))?;
                 constant(given.data_type, &given.value)
             }
-            Expr::OuterReferenceColumn(field, column) => {
+            Expr::OuterReferenceColumn(_, column) => {
                 let mut enclosing = self.scopes.iter().rev().skip(1);
-                let typed = enclosing.find_map(|schema| {
-                    schema.qualified_field_from_column(&column).ok().map(|(_, field)| field.clone())
+                let typed = enclosing.find_map(|plan| {
+                    plan.schema().qualified_field_from_column(&column).ok().map(|(_, field)| field.clone())
                 });
-                Ok(Expr::OuterReferenceColumn(typed.unwrap_or(field), column))
+                let field = typed.ok_or_else(|| invalid(format!("a subquery cannot read the column {column} here")))?;
+                Ok(Expr::OuterReferenceColumn(field, column))
             }
             Expr::ScalarFunction(ScalarFunction { func, mut args }) if func.name() == "cast as" => {
                 let wanted = match args.pop() {
@@ -61,7 +63,7 @@ impl Typer<'_> {
             Expr::AggregateFunction(call) => self.aggregate_call(call),
             Expr::WindowFunction(call) => self.window_call(*call),
             Expr::Exists(exists) => self.exists(exists),
-            Expr::InSubquery(membership) => self.membership(membership, false),
+            Expr::InSubquery(membership) => self.membership(membership),
             Expr::ScalarSubquery(subquery) => self.scalar_subquery(subquery),
             other => Ok(other.map_children(|child| self.expr(child).map(Transformed::yes))?.data),
         }
@@ -75,16 +77,8 @@ impl Typer<'_> {
         keys.iter().map(|key| Ok(key.with_expr(self.expr(key.expr.clone())?))).collect()
     }
 
-    /// A condition for which NULL is as good as false.
-    pub(super) fn predicate(&mut self, expr: Expr) -> Result<Expr> {
-        match expr {
-            Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "&&" => {
-                let [left, right] = exactly("AND", args)?;
-                Ok(self.predicate(left)?.and(self.predicate(right)?))
-            }
-            Expr::InSubquery(membership) => self.membership(membership, true),
-            other => self.expr(other).and_then(|typed| self.truth(typed)),
-        }
+    pub(super) fn condition(&mut self, expr: Expr) -> Result<Expr> {
+        self.expr(expr).and_then(|typed| self.truth(typed))
     }
 
     /// Applies an operator or function to typed arguments.
@@ -108,6 +102,12 @@ impl Typer<'_> {
                     .map_or(Operator::NotEq, |own| own.1);
                 binary_expr(self.truth(left)?, operator, self.truth(right)?)
             }
+            "own side" => match exactly(name, arguments)? {
+                [Expr::Column(column)] if self.scope().schema().has_column(&own_side_name(&column)) => {
+                    Expr::Column(own_side_name(&column))
+                }
+                [other] => other,
+            },
             "!" | "is true" | "isnull" | "isnotnull" | "sleep" => {
                 let [operand] = exactly(name, arguments)?;
                 match name {

@@ -30,8 +30,7 @@ impl Typer<'_> {
 
     fn plain_aggregate(&mut self, input: &LogicalPlan, keys: &[Expr], calls: &[Expr]) -> Result<LogicalPlan> {
         let input = self.plan(input)?;
-        let mut exprs = self.named(&[keys, calls].concat(), &input)?;
-        let input = self.hoist_exists(input, &mut exprs)?;
+        let (mut exprs, input) = self.named(&[keys, calls].concat(), input)?;
         let calls = exprs.split_off(keys.len());
         self.with_sql_types(LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), exprs, calls)?))
     }

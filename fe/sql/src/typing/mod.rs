@@ -4,40 +4,44 @@
 
 mod aggregates;
 mod conversions;
+mod correlation;
 mod expressions;
 mod grouping;
+mod joins;
 mod subqueries;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, not_impl_err};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    Distinct, Expr, Filter, Join, Limit, LogicalPlan, LogicalPlanBuilder, Projection, RecursiveQuery, Sort,
-    SubqueryAlias, Union, Window,
+    Distinct, Expr, Limit, LogicalPlan, LogicalPlanBuilder, Projection, RecursiveQuery, Sort, SubqueryAlias, Union,
+    Window,
 };
-use datafusion::optimizer::OptimizerContext;
 use staffa_common::session::Parameter;
 use staffa_common::{DataType, Error, ErrorKind};
 use staffa_exec::{sql_type, to_datafusion};
 use staffa_functions::common_type;
 
 pub use self::aggregates::is_aggregate;
+use self::subqueries::has_subquery;
 use crate::context::QueryContext;
 use crate::unbound::work_table;
 
-/// Bounds what repeating an operand or a common table expression may add. A plan node counts as 100 expressions.
+/// Bounds what repeating an operand or a common table expression may add. It counts expressions.
 const MAX_EXPANDED_SIZE: usize = 1_000_000;
+
+const PLAN_NODE_SIZE: usize = 100;
+const NEW_NAME_PREFIX: &str = "\u{1}#";
 
 pub struct Typer<'a> {
     context: &'a QueryContext,
     constants: &'a HashMap<String, Parameter>,
-    /// Names new aliases, here and in the optimizer afterwards.
-    optimizer: &'a OptimizerContext,
-    /// The columns that expressions can read: those of enclosing queries first.
-    scopes: Vec<DFSchemaRef>,
+    /// The rows that expressions can read: those of enclosing queries first.
+    scopes: Vec<LogicalPlan>,
+    names_made: usize,
     /// The columns of each recursive query whose step is being typed.
     work_tables: Vec<(String, DFSchemaRef)>,
     size: usize,
@@ -47,6 +51,28 @@ pub struct Typer<'a> {
 
 fn invalid(message: impl std::fmt::Display) -> datafusion::error::DataFusionError {
     to_datafusion(Error::invalid(message))
+}
+
+fn is_new_name(name: &str) -> bool {
+    name.starts_with(NEW_NAME_PREFIX)
+}
+
+/// Drops the columns that are not among `columns`.
+fn only_columns(plan: LogicalPlan, columns: Vec<Column>) -> Result<LogicalPlan> {
+    if plan.schema().fields().len() == columns.len() {
+        return Ok(plan);
+    }
+    Projection::try_new(columns.into_iter().map(Expr::Column).collect(), Arc::new(plan)).map(LogicalPlan::Projection)
+}
+
+/// Brings back the columns that a select list dropped, since a subquery in `ORDER BY` may read them.
+fn with_unselected(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let LogicalPlan::Projection(Projection { mut expr, input, schema, .. }) = plan else { return Ok(plan) };
+    let is_hidden = |column: &Column| {
+        schema.has_column(column) || schema.iter().any(|(owner, field)| owner.is_none() && *field.name() == column.name)
+    };
+    expr.extend(input.schema().columns().into_iter().filter(|column| !is_hidden(column)).map(Expr::Column));
+    Projection::try_new(expr, input).map(LogicalPlan::Projection)
 }
 
 fn column_types(schema: &DFSchema) -> Result<Vec<DataType>> {
@@ -65,12 +91,16 @@ fn common_types(left: &[DataType], right: &[DataType]) -> Result<Vec<DataType>> 
 }
 
 impl<'a> Typer<'a> {
-    pub fn new(
-        context: &'a QueryContext,
-        constants: &'a HashMap<String, Parameter>,
-        optimizer: &'a OptimizerContext,
-    ) -> Self {
-        Self { context, constants, optimizer, scopes: Vec::new(), work_tables: Vec::new(), size: 0, is_volatile: false }
+    pub fn new(context: &'a QueryContext, constants: &'a HashMap<String, Parameter>) -> Self {
+        Self {
+            context,
+            constants,
+            scopes: Vec::new(),
+            names_made: 0,
+            work_tables: Vec::new(),
+            size: 0,
+            is_volatile: false,
+        }
     }
 
     fn grow(&mut self, by: usize) -> Result<()> {
@@ -89,23 +119,58 @@ impl<'a> Typer<'a> {
         Ok(expr.clone())
     }
 
-    fn within<T>(&mut self, schema: &DFSchemaRef, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.scopes.push(schema.clone());
-        let outcome = work(self);
+    /// Counts a plan that is about to be written out again.
+    fn charge_for_copies(&mut self, plan: &LogicalPlan, copies: usize) -> Result<()> {
+        plan.apply(|_| self.grow(copies * PLAN_NODE_SIZE).map(|()| TreeNodeRecursion::Continue)).map(drop)
+    }
+
+    /// A name that no user's column has.
+    fn new_name(&mut self) -> String {
+        self.names_made += 1;
+        format!("{NEW_NAME_PREFIX}{}", self.names_made)
+    }
+
+    /// The rows that expressions are being typed over.
+    fn scope(&self) -> &LogicalPlan {
+        self.scopes.last().expect("expressions are typed within a scope")
+    }
+
+    fn set_scope(&mut self, plan: LogicalPlan) {
         self.scopes.pop();
-        outcome
+        self.scopes.push(plan);
+    }
+
+    /// Types expressions over `input`, and gives it back with the joins that their subqueries need.
+    fn over<T>(&mut self, input: LogicalPlan, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, LogicalPlan)> {
+        self.scopes.push(input);
+        let outcome = work(self);
+        let input = self.scopes.pop().unwrap_or_default();
+        Ok((outcome?, input))
     }
 
     /// Types expressions that become columns.
-    fn named(&mut self, exprs: &[Expr], input: &LogicalPlan) -> Result<Vec<Expr>> {
+    fn named(&mut self, exprs: &[Expr], input: LogicalPlan) -> Result<(Vec<Expr>, LogicalPlan)> {
         let names = NamePreserver::new_for_projection();
-        self.within(input.schema(), |typer| {
+        self.over(input, |typer| {
             exprs.iter().map(|expr| Ok(names.save(expr).restore(typer.expr(expr.clone())?))).collect()
         })
     }
 
-    pub fn plan(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        self.grow(100)?;
+    /// The typed form of a whole query.
+    pub fn query(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        // The optimizer pushes a condition that reads no column below an aggregation with no keys, which then still
+        // gives its row. It pushes nothing through a limit.
+        let fence = |node: LogicalPlan| match &node {
+            LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => {
+                LogicalPlanBuilder::from(node).limit(0, Some(1))?.build().map(Transformed::yes)
+            }
+            _ => Ok(Transformed::no(node)),
+        };
+        Ok(self.plan(plan)?.transform_up_with_subqueries(fence)?.data)
+    }
+
+    fn plan(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        self.grow(PLAN_NODE_SIZE)?;
         Ok(match plan {
             LogicalPlan::TableScan(scan) => match self
                 .work_tables
@@ -125,30 +190,26 @@ impl<'a> Typer<'a> {
             }
             LogicalPlan::Projection(projection) => {
                 let input = self.plan(&projection.input)?;
-                let mut exprs = self.named(&projection.expr, &input)?;
-                let input = self.hoist_exists(input, &mut exprs)?;
+                let (exprs, input) = self.named(&projection.expr, input)?;
                 LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(input))?)
             }
             LogicalPlan::Filter(filter) => {
-                let input = self.input(&filter.input)?;
-                LogicalPlan::Filter(Filter::try_new(
-                    self.within(input.schema(), |typer| typer.predicate(filter.predicate.clone()))?,
-                    input,
-                )?)
+                let input = self.plan(&filter.input)?;
+                self.filter(input, filter.predicate.clone())?
             }
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate)?,
             LogicalPlan::Window(window) => {
-                let input = self.input(&window.input)?;
-                let calls = self.named(&window.window_expr, &input)?;
-                self.with_sql_types(LogicalPlan::Window(Window::try_new(calls, input)?))?
+                let input = self.plan(&window.input)?;
+                let (calls, input) = self.named(&window.window_expr, input)?;
+                self.with_sql_types(LogicalPlan::Window(Window::try_new(calls, Arc::new(input))?))?
             }
             LogicalPlan::Sort(sort) => {
-                let input = self.input(&sort.input)?;
-                LogicalPlan::Sort(Sort {
-                    expr: self.within(input.schema(), |typer| typer.sort_keys(&sort.expr))?,
-                    input,
-                    fetch: sort.fetch,
-                })
+                let input = self.plan(&sort.input)?;
+                let columns = input.schema().columns();
+                let input =
+                    if sort.expr.iter().any(|key| has_subquery(&key.expr)) { with_unselected(input)? } else { input };
+                let (expr, input) = self.over(input, |typer| typer.sort_keys(&sort.expr))?;
+                only_columns(LogicalPlan::Sort(Sort { expr, input: Arc::new(input), fetch: sort.fetch }), columns)?
             }
             LogicalPlan::Limit(Limit { skip, fetch, input }) => LogicalPlan::Limit(Limit {
                 skip: self.row_count(skip)?,
@@ -173,7 +234,7 @@ impl<'a> Typer<'a> {
 
     fn row_count(&mut self, count: &Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {
         let Some(count) = count else { return Ok(None) };
-        let count = self.within(&Arc::new(DFSchema::empty()), |typer| typer.expr((**count).clone()))?;
+        let count = self.over(LogicalPlan::default(), |typer| typer.expr((**count).clone()))?.0;
         match conversions::constant_of(&count) {
             // A `?` is NULL while its statement is being prepared.
             Some((DataType::Null, _)) => Ok(None),
@@ -185,7 +246,7 @@ impl<'a> Typer<'a> {
     }
 
     fn values(&mut self, rows: &[Vec<Expr>]) -> Result<LogicalPlan> {
-        self.within(&Arc::new(DFSchema::empty()), |typer| {
+        let (values, _) = self.over(LogicalPlan::default(), |typer| {
             let mut columns = Vec::new();
             for column in 0..rows.first().map_or(0, Vec::len) {
                 let cells = rows.iter().map(|row| typer.expr(row[column].clone())).collect::<Result<_>>()?;
@@ -195,37 +256,14 @@ impl<'a> Typer<'a> {
                 rows.iter().map(|_| columns.iter_mut().filter_map(Iterator::next).collect()).collect(),
             )?
             .build()
-        })
-    }
-
-    fn join(&mut self, join: &Join) -> Result<LogicalPlan> {
-        let (left, right) = (self.input(&join.left)?, self.input(&join.right)?);
-        let mut both = DFSchema::clone(left.schema());
-        both.merge(right.schema());
-        let filter = join
-            .filter
-            .clone()
-            .map(|filter| self.within(&Arc::new(both), |typer| typer.predicate(filter)))
-            .transpose()?;
-        // These pairs come from USING or a set operation, so the two sides may use the same names.
-        let mut on = Vec::new();
-        for (left_key, right_key) in &join.on {
-            let types = (
-                self.within(left.schema(), |typer| typer.type_of(left_key))?,
-                self.within(right.schema(), |typer| typer.type_of(right_key))?,
-            );
-            let common = staffa_functions::comparison_type(types.0, types.1, true).map_err(to_datafusion)?;
-            let left_key = self.within(left.schema(), |typer| typer.convert(left_key.clone(), common))?;
-            on.push((left_key, self.within(right.schema(), |typer| typer.convert(right_key.clone(), common))?));
-        }
-        Join::try_new(left, right, on, filter, join.join_type, join.join_constraint, join.null_equality, false)
-            .map(LogicalPlan::Join)
+        })?;
+        Ok(values)
     }
 
     /// Converts the columns of `plan` to `types`, and names them as `names` does.
     fn converted(&mut self, plan: LogicalPlan, types: &[DataType], names: &DFSchema) -> Result<LogicalPlan> {
         let columns = plan.schema().columns().into_iter().zip(types).zip(names.iter());
-        let exprs = self.within(plan.schema(), |typer| {
+        let (exprs, plan) = self.over(plan, |typer| {
             let convert = |((column, &to), (qualifier, field)): (
                 (Column, _),
                 (Option<&datafusion::common::TableReference>, &arrow::datatypes::FieldRef),
