@@ -3,8 +3,10 @@
 //! One thread owns the files. It takes every append that is waiting, writes them as one record and syncs once.
 //! A file that failed a write, or was found at start, is never appended to, so only its last record can be torn.
 //! The log does not know what is committed: a file goes when the catalog has released all of its batches.
+//! The file being appended to is emptied instead. A damaged one may hide batches, so it stays until the catalog is
+//! known to miss none.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -28,11 +30,14 @@ type Reply = oneshot::Sender<Result<()>>;
 pub(crate) struct Log {
     batches: Batches,
     requests: Sender<(Request, Reply)>,
+    /// The files that had a torn or damaged record at start.
+    damaged: Vec<String>,
 }
 
 enum Request {
     Append(Vec<(FileId, Bytes)>),
     Release(Vec<FileId>),
+    ReleaseDamaged,
 }
 
 struct LogThread {
@@ -41,6 +46,8 @@ struct LogThread {
     batches: Batches,
     /// The unreleased batches of each file, by its number.
     files: BTreeMap<u64, HashSet<FileId>>,
+    /// Files that stay even with no known batch.
+    damaged: BTreeSet<u64>,
     next_number: u64,
     active: Option<ActiveFile>,
 }
@@ -56,14 +63,32 @@ impl Log {
         fs.create_dir_all(&dir)?;
         let names = fs.list(&dir)?;
         let batches = Batches::default();
-        let mut thread =
-            LogThread { fs, dir, batches: batches.clone(), files: BTreeMap::new(), next_number: 0, active: None };
+        let (files, damaged) = Default::default();
+        let mut thread = LogThread { fs, dir, batches: batches.clone(), files, damaged, next_number: 0, active: None };
         for number in names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()) {
             thread.replay(number)?;
         }
+        let damaged = thread.damaged.iter().map(|&number| thread.path(number).display().to_string()).collect();
         let (requests, inbox) = channel();
         std::thread::Builder::new().name("write-log".into()).spawn(move || thread.run(inbox))?;
-        Ok(Self { batches, requests })
+        Ok(Self { batches, requests, damaged })
+    }
+
+    /// Adds the likely cause to the error for a missing batch.
+    pub fn blame_damage(&self, error: Error) -> Error {
+        if self.damaged.is_empty() {
+            return error;
+        }
+        Error::new(error.kind, format!("{error}; the write log is damaged in {}", self.damaged.join(" and ")))
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        !self.damaged.is_empty()
+    }
+
+    /// Lets damaged files go like any others.
+    pub async fn release_damaged(&self) -> Result<()> {
+        self.call(Request::ReleaseDamaged).await
     }
 
     pub fn get(&self, batch: FileId) -> Option<Bytes> {
@@ -106,10 +131,9 @@ impl LogThread {
         // The header is synced before any record is written, so a torn one has nothing after it.
         let body =
             if bytes.len() <= HEADER_BYTES { &[] } else { LOG.body(&bytes).map_err(|e| e.at(path.display()))? };
-        let mut damaged = 0;
         for payload in records(body) {
             let Some(payload) = payload else {
-                damaged += 1;
+                self.damaged.insert(number);
                 continue;
             };
             for (batch, bytes) in deserialize::<Vec<(FileId, &[u8])>>(payload).map_err(|e| e.at(path.display()))? {
@@ -117,9 +141,9 @@ impl LogThread {
                 self.batches.write().insert(batch, Bytes::copy_from_slice(bytes));
             }
         }
-        if damaged > 0 {
+        if self.damaged.contains(&number) {
             // If such a record was committed, the catalog names its batches and a read of them fails.
-            tracing::warn!("{} has {damaged} torn or damaged records", path.display());
+            tracing::warn!("{} has a torn or damaged record", path.display());
         }
         Ok(())
     }
@@ -134,6 +158,10 @@ impl LogThread {
                         waiting.push(reply);
                     }
                     Request::Release(batches) => _ = reply.send(self.release(&batches)),
+                    Request::ReleaseDamaged => {
+                        self.damaged.clear();
+                        _ = reply.send(self.release(&[]));
+                    }
                 }
             }
             if !waiting.is_empty() {
@@ -175,10 +203,20 @@ impl LogThread {
                 self.files.values_mut().for_each(|held| _ = held.remove(batch));
             }
         }
-        while let Some((&number, _)) = self.files.iter().find(|(_, held)| held.is_empty()) {
-            self.active.take_if(|active| active.number == number);
-            remove_if_present(&*self.fs, &self.path(number))?;
-            self.files.remove(&number);
+        let is_spent = |(number, held): &(&u64, &HashSet<FileId>)| held.is_empty() && !self.damaged.contains(number);
+        let spent: Vec<u64> = self.files.iter().filter(is_spent).map(|(&number, _)| number).collect();
+        for number in spent {
+            let Some(active) = self.active.take_if(|active| active.number == number) else {
+                remove_if_present(&*self.fs, &self.path(number))?;
+                self.files.remove(&number);
+                continue;
+            };
+            // A new file would cost the next append two more syncs. That append's own sync makes this durable.
+            let size = HEADER_BYTES as u64;
+            if active.size > size {
+                active.file.resize(size).map_err(|error| Error::from(error).at(self.path(number).display()))?;
+            }
+            self.active = Some(ActiveFile { size, ..active });
         }
         Ok(())
     }

@@ -66,13 +66,13 @@ impl Memo {
         }
         let _resolving = shard.resolving.lock();
         let mut resolver = Resolver { store, schema, runs: Vec::new() };
-        let mut applied = 0;
+        let (mut base, mut applied) = (&[][..], 0);
         match nearest() {
             Some(known) if is_exact(&known) => return Ok(known),
             Some(known) => (resolver.runs, applied) = (known.runs.clone(), known.manifest.pending.len()),
-            None => resolver.add_base(&manifest.base)?,
+            None => base = &manifest.base,
         }
-        manifest.pending.skip(applied).iter().try_for_each(|commit| resolver.apply(commit))?;
+        resolver.apply(base, &manifest.pending.skip(applied))?;
         let view = Arc::new(view_of(&resolver.runs));
         let resolved = Arc::new(Resolved {
             manifest: manifest.clone(),

@@ -4,13 +4,14 @@
 //! is a matter of pairing its rows with those rows and marking the loser of each pair dead. On aggregate tables both
 //! die, and their fold forms one more run.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use roaring::RoaringBitmap;
 use staffa_common::backend::{DeleteMarks, MAX_CONCURRENT_COMMITS};
+use staffa_common::ids::PartitionId;
 use staffa_common::manifest::{Commit, SegmentMeta, Step};
 use staffa_common::schema::{Column, Fold, KeyModel, TableSchema};
 use staffa_common::{DataType, Error, Result, Value};
@@ -97,29 +98,49 @@ pub(crate) struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    pub fn add_base(&mut self, base: &[SegmentMeta]) -> Result<()> {
-        for meta in base {
+    pub fn apply<'a>(
+        &mut self,
+        mut base: &[SegmentMeta],
+        commits: impl IntoIterator<Item = &'a Arc<Commit>>,
+    ) -> Result<()> {
+        let mut steps = Vec::new();
+        for commit in commits {
+            // A commit has one set of marks at most. They number the parts of all that came before it.
+            for step in commit.steps.iter().filter(|step| !matches!(step, Step::Segment(_))) {
+                let contents = self.store.contents(step)?;
+                if !contents.marks.is_empty() {
+                    self.add_rows(std::mem::take(&mut base), &std::mem::take(&mut steps))?;
+                    self.apply_marks(&contents.marks)?;
+                }
+            }
+            steps.extend(&commit.steps);
+        }
+        self.add_rows(base, &steps)
+    }
+
+    /// A segment that a later step clears is never opened, so emptying its partition gets rid of a damaged one.
+    fn add_rows(&mut self, base: &[SegmentMeta], steps: &[&Step]) -> Result<()> {
+        let mut last_cleared = HashMap::<PartitionId, usize>::new();
+        for (place, step) in steps.iter().enumerate() {
+            if let Step::Clear(partitions) = step {
+                last_cleared.extend(partitions.iter().map(|&partition| (partition, place)));
+            }
+        }
+        self.runs.retain(|marked| !last_cleared.contains_key(&marked.run.partition));
+        for meta in base.iter().filter(|meta| !last_cleared.contains_key(&meta.partition)) {
             let marks = meta.delete_marks.map(|marks| self.store.marks(marks.file)).transpose()?;
             let dead = marks.and_then(|contents| contents.marks.get(&0).cloned()).unwrap_or_default();
             let run = self.store.segment(meta)?.runs[0].clone();
             check_marks(&run, &dead)?;
             self.runs.push(MarkedRun::new(run, dead, self.schema)?);
         }
-        Ok(())
-    }
-
-    pub fn apply(&mut self, commit: &Commit) -> Result<()> {
-        let contents = commit.steps.iter().map(|step| self.store.contents(step)).collect::<Result<Vec<_>>>()?;
-        // A commit has one set of marks at most.
-        if let Some(contents) = contents.iter().find(|contents| !contents.marks.is_empty()) {
-            self.apply_marks(&contents.marks)?;
-        }
-        for (step, contents) in commit.steps.iter().zip(&contents) {
-            if let Step::Clear(partitions) = step {
-                let partitions: HashSet<_> = partitions.iter().collect();
-                self.runs.retain(|marked| !partitions.contains(&marked.run.partition));
+        for (place, step) in steps.iter().enumerate() {
+            let lasts = |partition| last_cleared.get(&partition).is_none_or(|&cleared| cleared < place);
+            if !matches!(step, Step::Segment(meta) if !lasts(meta.partition)) {
+                for run in self.store.contents(step)?.runs.iter().filter(|run| lasts(run.partition)) {
+                    self.add_run(run.clone())?;
+                }
             }
-            contents.runs.iter().try_for_each(|run| self.add_run(run.clone()))?;
         }
         Ok(())
     }

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use staffa_common::Result;
+use staffa_common::backend::Backend;
 use staffa_common::fs::FileSystem;
-use staffa_common::ids::NodeId;
+use staffa_common::ids::{FileId, NodeId};
 use staffa_common::manifest::ShardManifest;
 use staffa_common::schema::TableSchema;
 
-use crate::files::Files;
+use crate::files::{Files, lacks};
 use crate::log::Log;
 use crate::memo::{Memo, Resolved};
 use crate::store::Store;
@@ -25,7 +26,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Replays the write log and reads no segment. Key indexes take up to half of `cache_bytes` again.
+    /// Replays the write log and reads no segment. Key indexes get a quarter of `cache_bytes`.
     pub fn open(fs: Arc<dyn FileSystem>, dir: &Path, cache_bytes: u64) -> Result<Arc<Self>> {
         let open = || -> Result<_> {
             let files = Files::open(fs.clone(), dir.join("files"))?;
@@ -34,6 +35,19 @@ impl Storage {
         let (node, store) =
             open().map_err(|error| error.at(format_args!("cannot open the data in {}", dir.display())))?;
         Ok(Arc::new_cyclic(|this| Self { node, store, memo: Memo::default(), this: this.clone() }))
+    }
+
+    /// Takes every file that the catalog names for this node. If none is missing, the log's bad records were never
+    /// committed, and their files may go. Otherwise those files stay, since they may hold the only copy.
+    pub async fn review_damage(&self, live: impl FnOnce() -> Vec<FileId>) -> Result<()> {
+        let log = &self.store.log;
+        if log.is_damaged() {
+            match self.missing(live()).await?.first() {
+                Some(&file) => tracing::error!("{}", log.blame_damage(lacks(file))),
+                None => log.release_damaged().await?,
+            }
+        }
+        Ok(())
     }
 
     /// The rows that `manifest` stands for, in the same parts on every replica. Blocks unless it is remembered.

@@ -52,11 +52,12 @@ pub(crate) struct Store {
 
 impl Store {
     pub fn new(files: Files, log: Log, cache_bytes: u64) -> Self {
+        let index_bytes = cache_bytes / 4;
         Self {
             files,
             log,
-            indexes: Arc::new(KeyIndexes::new(cache_bytes / 2)),
-            cache: BlockCache::new(cache_bytes),
+            indexes: Arc::new(KeyIndexes::new(index_bytes)),
+            cache: BlockCache::new(cache_bytes - index_bytes),
             opened: Mutex::default(),
         }
     }
@@ -120,7 +121,7 @@ impl Store {
 
     fn batch(&self, batch: FileId) -> Result<Arc<Contents>> {
         self.open_once(batch, || {
-            let bytes = self.log.get(batch).ok_or_else(|| lacks(batch))?;
+            let bytes = self.log.get(batch).ok_or_else(|| self.log.blame_damage(lacks(batch)))?;
             let (marks, runs): StoredBatch<&[u8]> = deserialize(&bytes)?;
             let open = |(partition, plain_bytes, segment): (_, _, &[u8])| {
                 Ok(self.run(partition, Segment::in_memory(segment.to_vec())?, plain_bytes, None))

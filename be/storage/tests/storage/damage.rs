@@ -63,6 +63,24 @@ async fn a_damaged_record_is_refused_by_name_and_the_others_are_served() {
 }
 
 #[tokio::test]
+async fn a_damaged_log_file_stays_while_a_committed_batch_is_missing() {
+    let disk = FaultyFileSystem::new();
+    let storage = open(&disk).unwrap();
+    append(&storage, 1).await.unwrap();
+    let hidden = append(&storage, 2).await.unwrap();
+    // The first record's length, without which the second cannot be found.
+    overwrite(&disk, FIRST_LOG, 12, b"bad");
+    let storage = open(&disk).unwrap();
+    storage.remove(Vec::new()).await.unwrap();
+    storage.review_damage(|| vec![file(2)]).await.unwrap();
+    let error = storage.view(&manifest(hidden), &schema(&[DataType::BigInt], 0)).err().unwrap();
+    assert!(error.message.ends_with(&format!("2-0; the write log is damaged in {FIRST_LOG}")), "{error}");
+    assert!(log_size(&disk) > 8);
+    storage.review_damage(Vec::new).await.unwrap();
+    assert!(disk.list(Path::new("/data/log")).unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn appends_go_on_in_a_new_file_after_one_fails() {
     for (nth, seed) in (0..2).flat_map(|nth| (0..6).map(move |seed| (nth, seed))) {
         let disk = FaultyFileSystem::new();
@@ -77,7 +95,7 @@ async fn appends_go_on_in_a_new_file_after_one_fails() {
 }
 
 #[tokio::test]
-async fn a_log_file_goes_with_its_last_batch() {
+async fn the_log_is_emptied_with_its_last_batch_and_stays_cheap_to_append_to() {
     let disk = FaultyFileSystem::new();
     let storage = open(&disk).unwrap();
     let log_files = || disk.list(Path::new("/data/log")).unwrap().len();
@@ -86,8 +104,10 @@ async fn a_log_file_goes_with_its_last_batch() {
     storage.remove(vec![file(1), file(99)]).await.unwrap();
     assert_eq!((log_files(), held(&storage).await), (1, vec![2]));
     storage.remove(vec![file(2)]).await.unwrap();
-    assert_eq!(log_files(), 0);
+    assert_eq!((log_files(), log_size(&disk)), (1, 8));
+    let before = disk.calls();
     append(&storage, 3).await.unwrap();
+    assert_eq!(disk.calls() - before, 2);
     disk.crash(0);
     assert_eq!(held(&open(&disk).unwrap()).await, [3]);
 }

@@ -20,7 +20,8 @@ async fn an_idle_table_ends_as_one_segment_and_an_empty_log() {
         cluster.load(&ints([[load % 25, load]])).await.unwrap();
     }
     eventually("the table is one segment", async || cluster.pending() == 0 && cluster.base().len() == 1).await;
-    eventually("the log is gone", async || cluster.disks.0[1].list("/data/log".as_ref()).unwrap().is_empty()).await;
+    let log = cluster.disks.0[1].open("/data/log/000000000000.log".as_ref()).unwrap();
+    eventually("the log is only its header", async || log.size().unwrap() == 8).await;
     assert_eq!(cluster.rows(), ints((0..25).map(|key| [key, if key < 15 { key + 25 } else { key }])));
 }
 
@@ -126,4 +127,13 @@ async fn a_rewrite_that_keeps_losing_to_deletes_takes_the_turn() {
     };
     tokio::join!(deletes, cluster.compact());
     assert_eq!((cluster.pending(), cluster.rows()), (0, ints([[3, 0], [4, 0]])));
+}
+
+#[test]
+fn buffers_and_segments_shrink_with_the_memory_limit() {
+    let megabytes = |limit: u64| {
+        let options = WriterOptions::within(limit << 20);
+        (options.buffer_bytes >> 20, options.segment.plain_bytes >> 20)
+    };
+    assert_eq!([1, 1024, 8192, 1 << 20].map(megabytes), [(2, 3), (16, 24), (128, 192), (128, 192)]);
 }
