@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use staffa_common::clock::Clock;
 use staffa_common::fs::FileSystem;
-use staffa_common::ids::{DatabaseId, FileId, NodeId, TxnId};
+use staffa_common::ids::{DatabaseId, FileId, NodeId, TableId, TxnId};
 use staffa_common::{Error, ErrorKind, Result};
 use tokio::sync::{Mutex, watch};
 
+use crate::ddl::NewTable;
 use crate::raft::Member;
 use crate::state::BackendInfo;
 use crate::transactions::RESERVATION_USE_MICROS;
@@ -33,6 +34,7 @@ pub struct Catalog {
     clock: Arc<dyn Clock>,
     /// Every id below this was reserved by an earlier process.
     first_own_txn: TxnId,
+    first_own_table: TableId,
     reserved: Mutex<ReservedIds>,
 }
 
@@ -56,8 +58,9 @@ impl Catalog {
     ) -> Result<Arc<Self>> {
         let member = Member::start(fs, dir, clock.clone(), options.entries_per_checkpoint).await;
         let member = member.map_err(|error| error.at(format_args!("cannot open the catalog in {}", dir.display())))?;
-        let first_own_txn = member.machine.versions().current().transactions.next();
-        Ok(Arc::new(Self { member, clock, first_own_txn, reserved: Mutex::default() }))
+        let state = member.machine.versions().current();
+        let (first_own_txn, first_own_table) = (state.transactions.next(), TableId(state.next_id));
+        Ok(Arc::new(Self { member, clock, first_own_txn, first_own_table, reserved: Mutex::default() }))
     }
 
     /// Fails all later calls and closes the files. A change in flight may end with `OutcomeUnknown`.
@@ -93,6 +96,19 @@ impl Catalog {
 
     pub async fn alter(&self, ddl: Ddl) -> Result<()> {
         self.run(Command::Alter(ddl)).await
+    }
+
+    /// Makes a table that no statement can see until a commit names it. Its name must be free, but is not reserved.
+    pub async fn create_unnamed(&self, table: NewTable) -> Result<TableId> {
+        let Reply::Table(id) = self.member.propose(Command::CreateUnnamed(table)).await? else {
+            unreachable!("a new table is answered with its id")
+        };
+        Ok(id)
+    }
+
+    /// Does nothing if the table has a name by now.
+    pub async fn drop_unnamed(&self, table: TableId) -> Result<()> {
+        self.run(Command::DropUnnamed(table)).await
     }
 
     /// Adds a backend, or updates what is known of it.
@@ -136,16 +152,16 @@ impl Catalog {
         self.run(Command::Abort { txn, files }).await
     }
 
-    /// Fences every transaction id that was reserved before this catalog was opened.
+    /// Fences every transaction id that was reserved before this catalog was opened, and drops the unnamed tables
+    /// made before then.
     pub async fn abort_stale(&self) -> Result<()> {
-        self.run(Command::Fence { below: self.first_own_txn }).await
+        self.run(Command::Fence { below: self.first_own_txn, tables_below: self.first_own_table }).await
     }
 
     /// The files and log batches that an entry retired and that no live [`Snapshot`] can name.
     pub fn collectable(&self) -> Vec<FileId> {
-        let versions = self.member.machine.versions();
-        let oldest = versions.oldest_pinned();
-        versions.current().garbage.retired_by(oldest)
+        let held = self.member.machine.versions().held();
+        held.last().expect("the current version is held").garbage.unpinned(&held)
     }
 
     /// Stops listing files that the backends have removed.

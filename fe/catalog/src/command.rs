@@ -4,9 +4,10 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::{FileId, NodeId, TxnId};
+use staffa_common::ids::{FileId, NodeId, TableId, TxnId};
 use staffa_common::{Error, Result};
 
+use crate::ddl::NewTable;
 use crate::state::{BackendInfo, CatalogState};
 use crate::{CommitRequest, Ddl, Rewrite};
 
@@ -33,14 +34,17 @@ pub enum Command {
     Commit(CommitRequest),
     Rewrite(Rewrite),
     Abort { txn: TxnId, files: Vec<FileId> },
-    Fence { below: TxnId },
+    Fence { below: TxnId, tables_below: TableId },
     Forget(Vec<FileId>),
+    CreateUnnamed(NewTable),
+    DropUnnamed(TableId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Done,
     TxnIds(Range<u64>),
+    Table(TableId),
 }
 
 impl CatalogState {
@@ -66,7 +70,12 @@ impl CatalogState {
             Command::Commit(request) => self.commit(request)?,
             Command::Rewrite(rewrite) => self.rewrite(rewrite)?,
             Command::Abort { txn, files } => self.abort(txn, files)?,
-            Command::Fence { below } => self.transactions.fence(below),
+            Command::Fence { below, tables_below } => {
+                self.transactions.fence(below);
+                self.drop_unnamed(..tables_below);
+            }
+            Command::CreateUnnamed(table) => return self.create_unnamed(table).map(Reply::Table),
+            Command::DropUnnamed(table) => self.drop_unnamed(table..=table),
             Command::Forget(files) => self.garbage.forget(&files),
         }
         Ok(Reply::Done)

@@ -1,6 +1,7 @@
 //! Changes to data: a commit adds to shards' manifests, and a rewrite settles one into a new base.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use staffa_common::manifest::{Commit, SegmentMeta, Step};
 use staffa_common::{Error, ErrorKind, Result};
 
 use crate::garbage::{files_in, files_of};
-use crate::state::{CatalogState, Shard, Table};
+use crate::state::{CatalogState, Relation, Shard, Table};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommitRequest {
@@ -29,6 +30,8 @@ pub struct TableCommit {
     /// Shards that must still be at this version and epoch. Any entry here makes the commit conditional.
     pub unchanged: Vec<(ShardId, Version, u64)>,
     pub shards: Vec<ShardCommit>,
+    /// The database and name that an unnamed table takes along with its rows.
+    pub name: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,10 +54,44 @@ pub struct Rewrite {
     /// The version that `base` stands for.
     pub upto: Version,
     /// May keep files of the old base and of the commits up to `upto`.
-    pub base: Vec<SegmentMeta>,
+    pub base: Vec<BasePiece>,
     pub holders: Vec<NodeId>,
     /// Whether conditional commits on this shard name rows by their place, which a rewrite changes.
     pub positional: bool,
+}
+
+/// Part of a new base. What did not change is named by its place, so that an entry does not grow with its shard.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum BasePiece {
+    /// These segments of the old base.
+    Kept(Range<usize>),
+    New(SegmentMeta),
+}
+
+impl BasePiece {
+    /// The pieces that make `new` from `old`.
+    pub fn between(old: &[SegmentMeta], new: Vec<SegmentMeta>) -> Vec<Self> {
+        let places: HashMap<_, _> = old.iter().map(|segment| segment.file).zip(0..).collect();
+        let mut pieces = Vec::new();
+        for segment in new {
+            let place: Option<usize> = places.get(&segment.file).copied();
+            match (place.filter(|&place| old[place] == segment), pieces.last_mut()) {
+                (Some(place), Some(Self::Kept(kept))) if kept.end == place => kept.end += 1,
+                (Some(place), _) => pieces.push(Self::Kept(place..place + 1)),
+                (None, _) => pieces.push(Self::New(segment)),
+            }
+        }
+        pieces
+    }
+
+    fn segments<'a>(&'a self, old: &'a [SegmentMeta]) -> Result<&'a [SegmentMeta]> {
+        match self {
+            Self::Kept(kept) => {
+                old.get(kept.clone()).ok_or_else(|| Error::invalid(format!("the base has no segments {kept:?}")))
+            }
+            Self::New(segment) => Ok(std::slice::from_ref(segment)),
+        }
+    }
 }
 
 impl CatalogState {
@@ -77,6 +114,10 @@ impl CatalogState {
                 if !change.unchanged.is_empty() {
                     shard.last_conditional = shard.manifest.version();
                 }
+            }
+            if let Some((database, name)) = change.name {
+                self.bind(&database, name, Relation::Table(change.table))?;
+                self.definitions_version += 1;
             }
         }
         Ok(())
@@ -102,6 +143,7 @@ impl CatalogState {
         if !(manifest.base_version..=manifest.version()).contains(&upto) {
             return Err(Error::invalid(format!("epoch {epoch} of shard {id} has no version {upto}")));
         }
+        let base = base.iter().map(|piece| piece.segments(&manifest.base)).collect::<Result<Vec<_>>>()?.concat();
         let later = manifest.pending.split_off((upto.0 - manifest.base_version.0) as usize);
         let mut released: BTreeSet<_> = files_of(&manifest.base, &manifest.pending).collect();
         for kept in files_of(&base, &later) {
@@ -119,22 +161,33 @@ impl CatalogState {
     pub(crate) fn clear(&mut self, table: TableId, partitions: Vec<PartitionId>) -> Result<()> {
         let commit = Arc::new(Commit { txn: self.transactions.commit_new(), steps: vec![Step::Clear(partitions)] });
         let table = self.table_mut(table)?;
-        table.count_emptying(&commit.steps);
-        for shard in table.shards.iter_mut() {
-            shard.manifest.pending.push_back(commit.clone());
+        let is_emptied = table.count_emptying(&commit.steps);
+        let mut released = Vec::new();
+        for Shard { manifest, .. } in table.shards.iter_mut() {
+            manifest.pending.push_back(commit.clone());
+            // Settled here, with no flush, so that it works whatever is damaged or missing.
+            if is_emptied {
+                released.extend(files_of(&manifest.base, &manifest.pending).collect::<BTreeSet<_>>());
+                (manifest.epoch, manifest.base_version) = (manifest.epoch + 1, manifest.version());
+                (manifest.base, manifest.pending) = Default::default();
+            }
         }
+        self.garbage.release(released, self.version);
         Ok(())
     }
 }
 
 impl Table {
-    fn count_emptying<'a>(&mut self, steps: impl IntoIterator<Item = &'a Step>) {
+    /// True if the steps empty every partition.
+    fn count_emptying<'a>(&mut self, steps: impl IntoIterator<Item = &'a Step>) -> bool {
         let is_whole = |cleared: &[PartitionId]| {
-            cleared.iter().filter(|id| self.partition_ids.contains(*id)).count() == self.partitions.len()
+            // A statement may name a partition twice.
+            let known: BTreeSet<_> = cleared.iter().filter(|id| self.partition_ids.contains(*id)).collect();
+            known.len() == self.partitions.len()
         };
-        if steps.into_iter().any(|step| matches!(step, Step::Clear(cleared) if is_whole(cleared))) {
-            self.times_emptied += 1;
-        }
+        let is_emptied = steps.into_iter().any(|step| matches!(step, Step::Clear(cleared) if is_whole(cleared)));
+        self.times_emptied += u64::from(is_emptied);
+        is_emptied
     }
 
     fn check_unchanged(&self, change: &TableCommit) -> Result<()> {

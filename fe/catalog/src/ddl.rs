@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use staffa_common::ids::TableId;
-use staffa_common::partition::PartitionBounds;
+use staffa_common::partition::{PartitionBounds, SliceUnit};
 use staffa_common::password::PasswordHash;
 use staffa_common::schema::TableSchema;
+use staffa_common::text::{civil_from_days, days_from_civil};
+use staffa_common::types::MICROS_PER_DAY;
 
 use crate::state::{TableDefinition, View};
 
@@ -15,6 +17,25 @@ pub const MAX_PARTITIONS: usize = 100_000;
 pub struct NewPartition {
     pub name: String,
     pub bounds: PartitionBounds,
+}
+
+/// The name of the partition for a slice of time, whether a statement or a load makes it.
+pub fn slice_name(start_micros: i64, unit: SliceUnit) -> String {
+    let days = start_micros.div_euclid(MICROS_PER_DAY) as i32;
+    let (year, month, day) = civil_from_days(days);
+    match unit {
+        SliceUnit::Hour => {
+            let hour = start_micros.rem_euclid(MICROS_PER_DAY) / (MICROS_PER_DAY / 24);
+            format!("p{year:04}{month:02}{day:02}{hour:02}")
+        }
+        SliceUnit::Day => format!("p{year:04}{month:02}{day:02}"),
+        SliceUnit::Week => {
+            let week = (days - days_from_civil(year, 1, 1).unwrap_or(days)) / 7 + 1;
+            format!("p{year:04}_{week:02}")
+        }
+        SliceUnit::Month | SliceUnit::Quarter => format!("p{year:04}{month:02}"),
+        SliceUnit::Year => format!("p{year:04}"),
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

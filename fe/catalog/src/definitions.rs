@@ -1,6 +1,7 @@
 //! Applies DDL: the checks that need the current state, and the placement of new shards.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -25,7 +26,11 @@ impl CatalogState {
         match ddl {
             Ddl::CreateDatabase { name } => self.create_database(name)?,
             Ddl::DropDatabase { name } => self.drop_database(&name)?,
-            Ddl::CreateTable(table) => self.create_table(table)?,
+            Ddl::CreateTable(table) => {
+                let (database, name) = (table.database.clone(), table.name.clone());
+                let id = self.create_unnamed(table)?;
+                self.bind(&database, name, Relation::Table(id))?;
+            }
             Ddl::DropTable { database, name } => {
                 self.retire_table(self.table(&database, &name)?.id);
                 self.unbind(&database, &name)?;
@@ -69,10 +74,11 @@ impl CatalogState {
         Ok(())
     }
 
-    fn create_table(&mut self, new: NewTable) -> Result<()> {
+    /// The name must be free, but is not taken.
+    pub(crate) fn create_unnamed(&mut self, new: NewTable) -> Result<TableId> {
         let NewTable { database, name, definition, mut partitions, buckets } = new;
         let id = TableId(self.take_ids(1));
-        self.bind(&database, name.clone(), Relation::Table(id))?;
+        self.check_free(&database, &name)?;
         if definition.partitioning == Partitioning::None {
             partitions.push(NewPartition { name, bounds: PartitionBounds::All });
         }
@@ -87,7 +93,18 @@ impl CatalogState {
             times_emptied: 0,
         };
         self.tables.insert(id, Arc::new(table));
-        self.add_partitions(id, partitions)
+        self.add_partitions(id, partitions).map(|()| id)
+    }
+
+    /// Drops those of the tables that no name is bound to.
+    pub(crate) fn drop_unnamed(&mut self, ids: impl RangeBounds<TableId>) {
+        let mut unnamed: BTreeSet<_> = self.tables.range(ids).map(|(id, _)| *id).collect();
+        for relation in self.databases.values().flat_map(|database| database.relations.values()) {
+            if let Relation::Table(id) = relation {
+                unnamed.remove(id);
+            }
+        }
+        unnamed.into_iter().for_each(|id| self.retire_table(id));
     }
 
     fn new_shards(&mut self, buckets: Option<u32>) -> Result<imbl::Vector<Shard>> {
@@ -154,10 +171,15 @@ impl CatalogState {
         self.bind(database, to, relation)
     }
 
-    fn bind(&mut self, database: &str, name: String, relation: Relation) -> Result<()> {
-        if self.database(database)?.relations.contains_key(&name) {
+    fn check_free(&self, database: &str, name: &str) -> Result<()> {
+        if self.database(database)?.relations.contains_key(name) {
             return Err(Error::new(ErrorKind::TableExists, format!("Table '{database}.{name}' already exists")));
         }
+        Ok(())
+    }
+
+    pub(crate) fn bind(&mut self, database: &str, name: String, relation: Relation) -> Result<()> {
+        self.check_free(database, &name)?;
         self.databases[database].relations.insert(name, relation);
         Ok(())
     }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use staffa_common::ids::FileId;
 use staffa_common::manifest::{Commit, SegmentMeta, Step};
 
+use crate::Snapshot;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Garbage {
     /// Each file, with the catalog version from which on nothing names it.
@@ -35,8 +37,14 @@ impl Garbage {
         }
     }
 
-    pub fn retired_by(&self, version: u64) -> Vec<FileId> {
-        self.retired.iter().filter(|(_, since)| **since <= version).map(|(file, _)| *file).collect()
+    /// The retired files that none of the `held` snapshots, oldest first, can name.
+    pub fn unpinned(&self, held: &[Snapshot]) -> Vec<FileId> {
+        let is_pinned = |file: FileId, retired: u64| {
+            // A file is first named when its transaction commits. The outcome of a fenced one may be forgotten.
+            let latest_before = held[..held.partition_point(|state| state.version < retired)].last();
+            latest_before.is_some_and(|state| state.is_committed(file.txn) || state.is_fenced(file.txn))
+        };
+        self.retired.iter().filter(|(file, retired)| !is_pinned(**file, **retired)).map(|(file, _)| *file).collect()
     }
 
     pub fn forget(&mut self, files: &[FileId]) {

@@ -17,7 +17,7 @@ mod transactions;
 
 pub use catalog::{Catalog, CatalogOptions};
 pub use command::{Command, Proposal, Reply};
-pub use commit::{CommitRequest, Rewrite, ShardCommit, TableCommit};
+pub use commit::{BasePiece, CommitRequest, Rewrite, ShardCommit, TableCommit};
 pub use ddl::Ddl;
 pub use snapshot::Snapshot;
 pub use state::CatalogState;

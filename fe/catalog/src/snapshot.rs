@@ -56,9 +56,8 @@ impl Versions {
         self.changes.send_replace(version);
     }
 
-    /// No snapshot older than this is held, or can be taken.
-    pub fn oldest_pinned(&self) -> u64 {
-        let published = self.published.lock();
-        published.iter().find(|(_, state)| state.strong_count() > 0).expect("the current version is held").0
+    /// Oldest first. The last is the current one, so no other that is older can be taken.
+    pub fn held(&self) -> Vec<Snapshot> {
+        self.published.lock().iter().filter_map(|(_, state)| state.upgrade().map(Snapshot)).collect()
     }
 }

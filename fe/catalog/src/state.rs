@@ -22,6 +22,7 @@ pub struct CatalogState {
     /// Rises when a database, table, column, view or setting changes, but not with data or partitions.
     pub definitions_version: u64,
     pub databases: OrdMap<String, Database>,
+    /// Includes the tables that are being filled and have no name yet.
     pub tables: OrdMap<TableId, Arc<Table>>,
     pub users: OrdMap<String, PasswordHash>,
     /// Values given by `SET GLOBAL`, as text, under lower-case names.

@@ -21,20 +21,21 @@ use crate::partitions::{PartitionPlanner, is_automatic};
 use crate::properties::check_properties;
 use crate::tables::new_table;
 
-/// `query_columns` describes the result of the statement's query, if it has one. The caller inserts its rows.
-/// Returns false if `IF NOT EXISTS` found the name taken.
-pub async fn create_table(
+/// `query_columns` describes the result of the statement's query, if it has one.
+pub fn define_table(
     catalog: &Catalog,
     mut statement: CreateTable,
     query_columns: Option<Vec<ResultColumn>>,
     current_database: Option<&str>,
-) -> Result<bool> {
+) -> Result<NewTable> {
     let database = writable_database(&statement.name, current_database)?;
     if let Some(result) = query_columns {
         statement.columns = definitions_of_result(result, std::mem::take(&mut statement.column_names))?;
     }
-    let if_not_exists = statement.if_not_exists;
-    let table = new_table(database, statement, cluster_zone(catalog))?;
+    new_table(database, statement, cluster_zone(catalog))
+}
+
+pub async fn create_table(catalog: &Catalog, table: NewTable, if_not_exists: bool) -> Result<()> {
     create(catalog, Ddl::CreateTable(table), if_not_exists).await
 }
 
@@ -67,7 +68,7 @@ pub async fn create_view(
         comment: statement.comment,
     };
     let ddl = Ddl::CreateView { database, name, view, replace: statement.or_replace };
-    create(catalog, ddl, statement.if_not_exists).await.map(drop)
+    create(catalog, ddl, statement.if_not_exists).await
 }
 
 pub async fn run_ddl(
@@ -86,7 +87,7 @@ pub async fn run_ddl(
             if name.contains('.') {
                 return Err(Error::invalid(format!("Incorrect database name '{name}': it cannot hold a period")));
             }
-            create(catalog, Ddl::CreateDatabase { name }, if_not_exists).await.map(drop)
+            create(catalog, Ddl::CreateDatabase { name }, if_not_exists).await
         }
         DdlStatement::DropDatabase { name, if_exists } => {
             check_writable(&name)?;
@@ -95,7 +96,7 @@ pub async fn run_ddl(
         DdlStatement::CreateTableLike { name, if_not_exists, source } => {
             let source = find_table(catalog, source.database_or(current_database)?, &source.name).await?;
             let table = table_like(&source, database_of(&name)?, name.name);
-            create(catalog, Ddl::CreateTable(table), if_not_exists).await.map(drop)
+            create_table(catalog, table, if_not_exists).await
         }
         DdlStatement::DropTable { name, if_exists } => {
             remove(catalog, Ddl::DropTable { database: database_of(&name)?, name: name.name }, if_exists).await
@@ -177,10 +178,10 @@ fn cluster_zone(catalog: &Catalog) -> TimeZone {
     Variables::new(&catalog.current()).time_zone()
 }
 
-async fn create(catalog: &Catalog, ddl: Ddl, if_not_exists: bool) -> Result<bool> {
+async fn create(catalog: &Catalog, ddl: Ddl, if_not_exists: bool) -> Result<()> {
     match catalog.alter(ddl).await {
-        Err(Error { kind: ErrorKind::DatabaseExists | ErrorKind::TableExists, .. }) if if_not_exists => Ok(false),
-        outcome => outcome.map(|()| true),
+        Err(Error { kind: ErrorKind::DatabaseExists | ErrorKind::TableExists, .. }) if if_not_exists => Ok(()),
+        outcome => outcome,
     }
 }
 

@@ -16,7 +16,7 @@ mod variables;
 
 use std::time::Duration;
 
-pub use ddl::{create_table, create_view, run_ddl};
+pub use ddl::{create_table, create_view, define_table, run_ddl};
 pub use information_schema::system_table;
 pub use names::INFORMATION_SCHEMA;
 pub use show::{SHOW_TABLE, ShowPlan, show};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use chrono::{DateTime, Datelike, Months, TimeDelta, Utc};
-use staffa_catalog::ddl::{MAX_PARTITIONS, NewPartition};
+use chrono::{DateTime, Months, TimeDelta, Utc};
+use staffa_catalog::ddl::{MAX_PARTITIONS, NewPartition, slice_name};
 use staffa_catalog::state::TableDefinition;
 use staffa_common::partition::{Partition, PartitionBounds, Partitioning, SliceUnit, TimeSlice};
 use staffa_common::schema::Column;
@@ -202,7 +202,7 @@ impl<'a> PartitionPlanner<'a> {
                     // Counted from the start, so that a short month does not shift the ranges after it.
                     let upper = later(time_of(start), slice.unit, slice.count.saturating_mul(steps));
                     (
-                        time_name(time_of(lower), slice.unit),
+                        slice_name((lower * micros_per_value) as i64, slice.unit),
                         upper.map(|time| i128::from(time.timestamp_micros()) / micros_per_value),
                     )
                 }
@@ -230,16 +230,6 @@ fn later(time: DateTime<Utc>, unit: SliceUnit, count: u32) -> Option<DateTime<Ut
         SliceUnit::Month => months(1),
         SliceUnit::Quarter => months(3),
         SliceUnit::Year => months(12),
-    }
-}
-
-fn time_name(start: DateTime<Utc>, unit: SliceUnit) -> String {
-    match unit {
-        SliceUnit::Hour => start.format("p%Y%m%d%H").to_string(),
-        SliceUnit::Day => start.format("p%Y%m%d").to_string(),
-        SliceUnit::Week => format!("p{:04}_{:02}", start.year(), start.ordinal0() / 7 + 1),
-        SliceUnit::Month | SliceUnit::Quarter => start.format("p%Y%m").to_string(),
-        SliceUnit::Year => start.format("p%Y").to_string(),
     }
 }
 

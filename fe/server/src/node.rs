@@ -76,7 +76,8 @@ impl Node {
         let catalog = Catalog::open(fs.clone(), &dir.join("catalog"), Arc::new(SystemClock)).await?;
         apply_settings(&catalog, &options).await?;
         let storage = Storage::open(fs, &dir.join("storage"), memory / 100 * CACHE_PERCENT)?;
-        let writer = Writer::start(catalog.clone(), vec![storage.clone()], WriterOptions::default()).await?;
+        let writer = Writer::start(catalog.clone(), vec![storage.clone()], WriterOptions::within(memory)).await?;
+        storage.review_damage(|| catalog.current().live_files().into_iter().collect()).await?;
         let queries = tokio::runtime::Builder::new_multi_thread()
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
@@ -111,9 +112,10 @@ impl Node {
     /// Every acknowledged write is durable already, so this only stops work in an orderly way.
     pub async fn stop(mut self) {
         self.listeners.shutdown().await;
-        drop(self.queries);
         self.frontend.writer.shutdown().await;
         self.frontend.catalog.shutdown().await;
+        // Last, so that no write can take a query that was cut short for a whole one and commit it.
+        drop(self.queries);
     }
 }
 

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_parser::may_hold_password;
@@ -15,6 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 /// A statement is listed up to this length.
 const LISTED_BYTES: usize = 4096;
+
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 #[derive(Default)]
 pub struct Processes {
@@ -117,15 +122,47 @@ impl Connection {
 impl Running {
     /// Waits for `work`, unless the statement is killed or runs out of time first.
     pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = || {
-            let message = format!("the statement ran longer than query_timeout ({} s)", self.timeout.as_secs());
-            Error::new(ErrorKind::Timeout, message)
-        };
+        let late = || timed_out(self.timeout);
         // Checked first, since a stream that is always ready never lets a timer fire.
         let remaining = self.timeout.checked_sub(self.started.elapsed()).ok_or_else(late)?;
         let outcome = tokio::time::timeout(remaining, self.cancellation.run_until_cancelled(work)).await;
         outcome.map_err(|_| late())?.ok_or_else(staffa_exec::cancelled)?
     }
+
+    /// Resolves when the statement is killed, runs out of time or ends.
+    pub fn interruption(&self) -> impl Future<Output = Error> + use<> {
+        let (cancellation, started, timeout) = (self.cancellation.clone(), self.started, self.timeout);
+        async move {
+            let cancelled = tokio::time::timeout(timeout.saturating_sub(started.elapsed()), cancellation.cancelled());
+            cancelled.await.map_or_else(|_| timed_out(timeout), |()| staffa_exec::cancelled())
+        }
+    }
+
+    /// Makes the statement last as long as its rows do. A kill or timeout drops them, and so frees their snapshot and
+    /// memory, even while the client is not reading.
+    pub fn stream(self, batches: Batches) -> Batches {
+        let interruption = self.interruption();
+        let shared = Arc::new(tokio::sync::Mutex::new(Ok((batches, self))));
+        let watched = Arc::downgrade(&shared);
+        tokio::spawn(async move {
+            let error = interruption.await;
+            if let Some(shared) = watched.upgrade() {
+                *shared.lock().await = Err(error);
+            }
+        });
+        let batches = futures::stream::try_unfold(shared, |shared| async move {
+            let batch = match &mut *shared.lock().await {
+                Ok((batches, running)) => running.guard(batches.try_next()).await?,
+                Err(error) => return Err(Error::clone(error)),
+            };
+            Ok(batch.map(|batch| (batch, shared)))
+        });
+        batches.boxed()
+    }
+}
+
+fn timed_out(timeout: Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("the statement ran longer than query_timeout ({} s)", timeout.as_secs()))
 }
 
 impl Drop for Running {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, StringViewArray};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use staffa_catalog::Catalog;
 use staffa_common::password::PasswordHash;
@@ -19,7 +18,7 @@ use staffa_schema::{INFORMATION_SCHEMA, ShowPlan, Variables, create_view, run_dd
 use staffa_sql::{Engine, Planned, QueryContext};
 use staffa_txn::Writer;
 
-use crate::processes::{Connection, Processes, Running};
+use crate::processes::{Batches, Connection, Processes, Running};
 use crate::writes::Write;
 
 /// Longer text is parsed without holding up the other connections of its thread.
@@ -180,16 +179,15 @@ impl SqlSession {
             .sql_select_limit()
             .filter(|_| !planned.has_limit)
             .map_or(usize::MAX, |rows| rows as usize);
-        let next = |(mut batches, running, wanted): (BoxStream<'static, Result<RecordBatch>>, Running, usize)| async move {
-            let batch = if wanted == 0 { None } else { running.guard(batches.try_next()).await? };
+        let next = |(mut batches, wanted): (Batches, usize)| async move {
+            let batch = if wanted == 0 { None } else { batches.try_next().await? };
             Ok(batch.map(|batch| {
                 let rows = batch.num_rows().min(wanted);
-                (batch.slice(0, rows), (batches, running, wanted - rows))
+                (batch.slice(0, rows), (batches, wanted - rows))
             }))
         };
-        let batches =
-            futures::stream::try_unfold((self.frontend.engine.run(planned, context), running, limit), next).boxed();
-        Outcome::Rows { columns, batches }
+        let batches = futures::stream::try_unfold((self.frontend.engine.run(planned, context), limit), next).boxed();
+        Outcome::Rows { columns, batches: running.stream(batches) }
     }
 
     async fn run(
@@ -230,7 +228,7 @@ impl SqlSession {
             }
             Statement::CreateTable(definition) => {
                 self.check_writable(&context)?;
-                return crate::writes::create_table(definition, &frontend, context, &running).await;
+                return crate::writes::create_table(definition, &frontend, &context, &running).await;
             }
             Statement::CreateView(definition) => {
                 self.check_writable(&context)?;
@@ -242,10 +240,11 @@ impl SqlSession {
                 run_ddl(&frontend.catalog, statement, database, &context.user).await?;
             }
             Statement::Compact(table) => {
+                self.check_writable(&context)?;
                 let table = context.snapshot.table(table.database_or(database)?, &table.name)?.id;
                 // The snapshot would pin the files that the compaction replaces.
                 drop(context);
-                frontend.writer.compact(table).await?;
+                running.guard(frontend.writer.compact(table)).await?;
             }
             Statement::Set(assignments) => running.guard(self.set(assignments, context)).await?,
             Statement::Use(name) => self.use_database(&name)?,

@@ -7,7 +7,6 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
-use staffa_catalog::Ddl;
 use staffa_catalog::state::Table;
 use staffa_common::manifest::RowAddress;
 use staffa_common::schema::{KeyModel, TableSchema};
@@ -22,6 +21,9 @@ use staffa_txn::{Load, LoadOptions};
 use crate::assignment::Assigner;
 use crate::processes::Running;
 use crate::session::Frontend;
+
+/// DDL does not wait for the turn, so a write that holds it can still lose. It runs again this often at most.
+const MAX_RERUNS: usize = 16;
 
 pub struct Write {
     database: String,
@@ -149,23 +151,28 @@ impl Write {
     /// A write that read its table commits only if the table has not changed since. If it has, the write runs
     /// again while other writers wait.
     pub async fn run(&self, frontend: &Frontend, mut context: QueryContext, running: &Running) -> Result<Outcome> {
-        // A commit is never interrupted, so that the client learns what became of it.
+        // A commit is never dropped, so that the client learns what became of it.
         let (load, outcome) = running.guard(self.stage(frontend, &context)).await?;
         let table = load.table().id;
-        match load.commit().await {
+        match load.interrupted_by(running.interruption()).commit().await {
             Err(error) if error.kind == ErrorKind::Conflict => {}
             committed => return committed.map(|()| outcome),
         }
         let turn = running.guard(async { Ok(frontend.writer.turn(table).await) }).await?;
-        context.snapshot = frontend.catalog.snapshot().await?;
-        let (load, outcome) = running.guard(self.stage(frontend, &context)).await?;
-        if load.table().id != table {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                format!("table '{}' was replaced while it was being written", self.name),
-            ));
+        let mut reruns = 0;
+        loop {
+            reruns += 1;
+            context.snapshot = frontend.catalog.snapshot().await?;
+            let (load, outcome) = running.guard(self.stage(frontend, &context)).await?;
+            if load.table().id != table {
+                let message = format!("table '{}' was replaced while it was being written", self.name);
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
+            match load.interrupted_by(running.interruption()).commit_in_turn(&turn).await {
+                Err(error) if error.kind == ErrorKind::Conflict && reruns < MAX_RERUNS => {}
+                committed => return committed.map(|()| outcome),
+            }
         }
-        load.commit_in_turn(&turn).await.map(|()| outcome)
     }
 
     async fn stage(&self, frontend: &Frontend, context: &QueryContext) -> Result<(Load, Outcome)> {
@@ -195,8 +202,7 @@ impl Write {
                 (load, affected)
             }
         };
-        let info = format!("{{'label':'{}', 'status':'VISIBLE', 'txnId':'{}'}}", load.label(), load.txn());
-        Ok((load, Outcome::Done { affected_rows: affected as u64, info }))
+        Ok(staged(load, affected))
     }
 
     /// Returns the number of rows affected.
@@ -222,6 +228,12 @@ impl Write {
         }
         Ok(if is_rewrite { removed.len() as usize } else { assigner.rows })
     }
+}
+
+/// The load, and what the client is told if it commits.
+fn staged(load: Load, affected: usize) -> (Load, Outcome) {
+    let info = format!("{{'label':'{}', 'status':'VISIBLE', 'txnId':'{}'}}", load.label(), load.txn());
+    (load, Outcome::Done { affected_rows: affected as u64, info })
 }
 
 /// Deletes the rows that the first column addresses, and gives their other columns. A join may find a row more than
@@ -267,51 +279,38 @@ async fn listed_columns(
     Ok(columns)
 }
 
+/// With a query, the table and its rows appear together or not at all.
 pub async fn create_table(
-    mut definition: CreateTable,
-    frontend: &Arc<Frontend>,
-    mut context: QueryContext,
+    mut statement: CreateTable,
+    frontend: &Frontend,
+    context: &QueryContext,
     running: &Running,
 ) -> Result<Outcome> {
-    let (name, source) = (definition.name.name.clone(), definition.query.take());
-    let database = definition.name.database_or(context.database.as_deref())?.to_owned();
-    let columns = match &source {
-        Some(query) => {
-            Some(running.guard(frontend.engine.plan((**query).clone(), None, &context)).await?.columns.clone())
+    let (if_not_exists, source) = (statement.if_not_exists, statement.query.take());
+    let define =
+        |columns| staffa_schema::define_table(&frontend.catalog, statement, columns, context.database.as_deref());
+    let no_rows = Outcome::Done { affected_rows: 0, info: String::new() };
+    let Some(source) = source else {
+        return staffa_schema::create_table(&frontend.catalog, define(None)?, if_not_exists).await.map(|()| no_rows);
+    };
+    let stage = async {
+        let planned = frontend.engine.plan(*source, None, context).await?;
+        let mut load = frontend.writer.begin_new_table(define(Some(planned.columns.clone()))?).await?;
+        let schema = load.table().definition.schema.clone();
+        let targets: Vec<_> = (0..schema.columns.len()).collect();
+        let mut assigner = Assigner::new(&schema, &targets, context);
+        let mut batches = frontend.engine.run(planned, context);
+        while let Some(batch) = batches.try_next().await? {
+            load.write(assigner.whole_rows(batch.columns(), batch.num_rows(), &load)?).await?;
         }
-        None => None,
+        Ok(staged(load, assigner.rows))
     };
-    let is_created =
-        staffa_schema::create_table(&frontend.catalog, definition, columns, context.database.as_deref()).await?;
-    let Some(source) = source.filter(|_| is_created) else {
-        return Ok(Outcome::Done { affected_rows: 0, info: String::new() });
+    let created = match running.guard(stage).await {
+        Ok((load, outcome)) => load.interrupted_by(running.interruption()).commit().await.map(|()| outcome),
+        Err(error) => Err(error),
     };
-
-    let mut unfinished = UnfinishedTable {
-        frontend: frontend.clone(),
-        removal: Some(Ddl::DropTable { database: database.clone(), name: name.clone() }),
-    };
-    context.snapshot = frontend.catalog.snapshot().await?;
-    let write =
-        Write { database, name, options: LoadOptions::default(), change: Change::Insert { columns: None, source } };
-    let outcome = write.run(frontend, context, running).await;
-    if let Some(removal) = unfinished.removal.take().filter(|_| outcome.is_err()) {
-        frontend.catalog.alter(removal).await?;
-    }
-    outcome
-}
-
-/// Drops a table made by `CREATE TABLE ... AS` if the client goes away before it is filled.
-struct UnfinishedTable {
-    frontend: Arc<Frontend>,
-    removal: Option<Ddl>,
-}
-
-impl Drop for UnfinishedTable {
-    fn drop(&mut self) {
-        if let Some(removal) = self.removal.take() {
-            let catalog = self.frontend.catalog.clone();
-            tokio::spawn(async move { catalog.alter(removal).await });
-        }
+    match created {
+        Err(error) if error.kind == ErrorKind::TableExists && if_not_exists => Ok(no_rows),
+        created => created,
     }
 }

@@ -1,5 +1,6 @@
 //! The bounds and names of the partitions that loads create.
 
+use staffa_catalog::ddl::slice_name;
 use staffa_common::partition::{SliceUnit, TimeSlice};
 use staffa_common::text::{civil_from_days, days_from_civil, format_value};
 use staffa_common::types::MICROS_PER_DAY;
@@ -44,7 +45,11 @@ pub(crate) fn slice_holding(value: i128, data_type: DataType, slice: TimeSlice) 
     let (least, greatest) = data_type.integer_range().expect("dates and times are held as integers");
     let lower = start.div_euclid(micros_per_unit).max(least);
     let upper = (end + micros_per_unit - 1).div_euclid(micros_per_unit);
-    Slice { name: slice_name(lower * micros_per_unit, slice.unit), lower, upper: (upper <= greatest).then_some(upper) }
+    Slice {
+        name: slice_name((lower * micros_per_unit) as i64, slice.unit),
+        lower,
+        upper: (upper <= greatest).then_some(upper),
+    }
 }
 
 fn day_of(micros: i128) -> i32 {
@@ -56,24 +61,6 @@ fn month_start(index: i128) -> i128 {
     let index = index.max(0);
     let day = (index < 10_000 * 12).then(|| days_from_civil((index / 12) as i32, (index % 12) as u32 + 1, 1));
     i128::from(day.flatten().unwrap_or(i32::MAX)) * i128::from(MICROS_PER_DAY)
-}
-
-fn slice_name(start_micros: i128, unit: SliceUnit) -> String {
-    let days = day_of(start_micros);
-    let (year, month, day) = civil_from_days(days);
-    match unit {
-        SliceUnit::Hour => {
-            let hour = start_micros.rem_euclid(MICROS_PER_DAY.into()) / i128::from(MICROS_PER_HOUR);
-            format!("p{year:04}{month:02}{day:02}{hour:02}")
-        }
-        SliceUnit::Day => format!("p{year:04}{month:02}{day:02}"),
-        SliceUnit::Week => {
-            let week = (days - days_from_civil(year, 1, 1).unwrap_or(days)) / 7 + 1;
-            format!("p{year:04}_{week:02}")
-        }
-        SliceUnit::Month | SliceUnit::Quarter => format!("p{year:04}{month:02}"),
-        SliceUnit::Year => format!("p{year:04}"),
-    }
 }
 
 /// Different keys may get one name; the caller makes it unique.

@@ -17,7 +17,7 @@ use crate::buffers::Buffer;
 use crate::router::Router;
 use crate::{Load, Turn};
 
-/// How often a load looks again after a `TRUNCATE`, or another load's new partition, got in its way.
+/// How often a load looks again after a `TRUNCATE`, an `ALTER` or another load's new partition got in its way.
 const MAX_ATTEMPTS: usize = 32;
 
 impl Load {
@@ -25,33 +25,36 @@ impl Load {
         self.buffers.scatter()?;
         let excess = self.buffers.plain_bytes.saturating_sub(self.writer.options.small_load_bytes);
         self.buffers.close_fullest(excess, Buffer::plain_bytes);
-        self.spill_full().await?;
-        let is_large = self.staging.finish_spills().await?;
+        let interrupt = self.interrupt.clone();
+        interrupt.guard(self.spill_full()).await??;
+        interrupt.guard(self.staging.finish_spills()).await??;
         if turn.is_none() {
-            self.writer.keep_pace(self.table.id, is_large).await;
+            interrupt.guard(self.writer.keep_pace(self.table.id)).await?;
         }
+        // The last rows are few. Their append is not interrupted, since it could then land after its own removal.
         let planned_ids = self.create_partitions().await?;
         let deletes_by_place = !self.marks.is_empty();
         self.staging.finish(self.buffers.take_open(), std::mem::take(&mut self.marks), &planned_ids).await?;
 
-        let has_sums = self.table.definition.schema.columns.iter().any(|column| column.fold == Some(Fold::Sum));
         // An overwrite goes alone so that it clears all or none of a load that adds a partition.
         let mut goes_alone = self.options.overwrite;
         for _ in 0..MAX_ATTEMPTS {
             if goes_alone && turn.is_none() {
-                turn = Some(self.writer.turns.take(self.table.id).await);
+                turn = Some(interrupt.guard(self.writer.turns.take(self.table.id)).await?);
             }
-            let _shared = self.writer.turns.share(self.table.id, turn.as_ref()).await;
+            let _shared = interrupt.guard(self.writer.turns.share(self.table.id, turn.as_ref())).await?;
             let snapshot = self.writer.catalog.snapshot().await?;
             let current = snapshot.table_by_id(self.table.id)?;
             let mut change = self.change_to(current)?;
-            let checks_sums = has_sums && (turn.is_some() || !self.has_headroom(current, &change).await?);
+            let has_sums = current.definition.schema.columns.iter().any(|column| column.fold == Some(Fold::Sum));
+            let checks_sums =
+                has_sums && (turn.is_some() || !interrupt.guard(self.has_headroom(current, &change)).await??);
             if checks_sums && turn.is_none() {
                 goes_alone = true;
                 continue;
             }
             if checks_sums || deletes_by_place {
-                self.try_out(current, &change).await?;
+                interrupt.guard(self.try_out(current, &change)).await??;
                 change.unchanged = positions(current);
             }
             let label = (!self.claim.is_generated).then(|| self.claim.label.clone());
@@ -61,8 +64,7 @@ impl Load {
                     self.staging.is_committed = true;
                     return Ok(());
                 }
-                // Only the dry run is stale if the table's data changed and nothing else did.
-                Err(error) if error.kind == ErrorKind::Conflict && checks_sums && self.has_moved_on(current) => {}
+                Err(error) if error.kind == ErrorKind::Conflict && self.has_moved_on(current, checks_sums) => {}
                 Err(error) if error.kind == ErrorKind::OutcomeUnknown && self.claim.is_generated => {
                     return Err(error.at(format_args!("label '{}'", self.label())));
                 }
@@ -102,18 +104,17 @@ impl Load {
         Err(kept_changing())
     }
 
+    /// A load that did not read the table outlives changes to its columns: its rows read like those from before.
     fn check_not_stale(&self, current: &Table) -> Result<()> {
-        if current.definition.schema.version != self.table.definition.schema.version {
-            return Err(Error::new(ErrorKind::Conflict, "the table's columns changed during the write; run it again"));
-        }
-        if self.options.reads_table && positions(current) != positions(&self.table) {
+        if self.options.reads_table && has_changed(&self.table, current, true) {
             return Err(Error::new(ErrorKind::Conflict, "the table changed after the statement read it"));
         }
         Ok(())
     }
 
-    fn has_moved_on(&self, seen: &Table) -> bool {
-        self.writer.catalog.current().tables.get(&seen.id).is_some_and(|table| positions(table) != positions(seen))
+    /// Whether the checks that were made on `seen` are stale, so that they are worth making again.
+    fn has_moved_on(&self, seen: &Table, checked_rows: bool) -> bool {
+        self.writer.catalog.current().tables.get(&seen.id).is_some_and(|table| has_changed(seen, table, checked_rows))
     }
 
     fn change_to(&mut self, current: &Table) -> Result<TableCommit> {
@@ -134,6 +135,7 @@ impl Load {
             partitions: self.staging.partitions.iter().copied().collect(),
             unchanged: if self.options.reads_table { positions(current) } else { Vec::new() },
             shards: shards.collect(),
+            name: self.unnamed.as_ref().map(|unnamed| unnamed.name.clone()),
         })
     }
 
@@ -162,6 +164,11 @@ impl Load {
         }
         Ok(())
     }
+}
+
+fn has_changed(before: &Table, now: &Table, rows_count: bool) -> bool {
+    before.definition.schema.version != now.definition.schema.version
+        || rows_count && positions(before) != positions(now)
 }
 
 fn positions(table: &Table) -> Vec<(ShardId, Version, u64)> {

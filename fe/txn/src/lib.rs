@@ -7,6 +7,7 @@
 mod automatic;
 mod buffers;
 mod commit;
+mod interrupt;
 mod labels;
 mod load;
 mod options;
@@ -18,6 +19,7 @@ mod router;
 mod schedule;
 mod staging;
 mod turns;
+mod unnamed;
 mod writer;
 
 pub use labels::{BeginError, LabelState};

@@ -16,9 +16,11 @@ use staffa_common::schema::KeyModel;
 use staffa_common::{Error, Result};
 
 use crate::buffers::{Buffers, INBOX_BYTES};
+use crate::interrupt::Interrupt;
 use crate::labels::Claim;
 use crate::router::Router;
 use crate::staging::Staging;
+use crate::unnamed::Unnamed;
 use crate::writer::joined;
 use crate::{LoadOptions, Turn, Writer};
 
@@ -34,6 +36,8 @@ pub struct Load {
     /// By bucket.
     pub(crate) marks: BTreeMap<usize, DeleteMarks>,
     pub(crate) staging: Staging,
+    pub(crate) unnamed: Option<Unnamed>,
+    pub(crate) interrupt: Interrupt,
     /// Whole rows, and on keyed tables the flag that says a row deletes its key.
     shape: SchemaRef,
     /// This load's part of [`Writer::buffered`].
@@ -61,6 +65,8 @@ impl Load {
             marks: BTreeMap::new(),
             staging: Staging::new(writer.clone(), table.clone(), txn),
             shape: Arc::new(Schema::new(fields)),
+            unnamed: None,
+            interrupt: Interrupt::default(),
             counted_bytes: 0,
             is_broken: false,
             writer,
@@ -109,6 +115,13 @@ impl Load {
         }
         self.is_broken = false;
         Ok(())
+    }
+
+    /// Once `cause` resolves, the commit fails with its error and commits nothing. A commit that the catalog already
+    /// has is not interrupted, and gives its true result.
+    pub fn interrupted_by(mut self, cause: impl Future<Output = Error> + Send + 'static) -> Self {
+        self.interrupt = Interrupt::new(cause);
+        self
     }
 
     /// Makes the load durable and visible. Once this is first polled, the commit goes on even if it is dropped.

@@ -32,6 +32,20 @@ pub struct WriterOptions {
     pub longest_stall: Duration,
 }
 
+impl WriterOptions {
+    /// The defaults, with buffers and segments smaller in proportion under a memory limit of less than 8 GB.
+    pub fn within(memory_limit: u64) -> Self {
+        const FULL_SIZE_MEGABYTES: u64 = 8 << 10;
+        const LEAST_MEGABYTES: u64 = 128;
+        let megabytes = (memory_limit >> 20).clamp(LEAST_MEGABYTES, FULL_SIZE_MEGABYTES);
+        let mut options = Self::default();
+        for bytes in [&mut options.buffer_bytes, &mut options.segment.plain_bytes] {
+            *bytes = (*bytes as u64 * megabytes / FULL_SIZE_MEGABYTES) as usize;
+        }
+        options
+    }
+}
+
 impl Default for WriterOptions {
     fn default() -> Self {
         Self {

@@ -3,11 +3,15 @@
 //! Within a partition, the smallest segments merge once the largest of them is no bigger than the rest together.
 //! A row's segment thus at least doubles each time the row is rewritten, and a partition keeps few small segments.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 
 use staffa_common::backend::SegmentLimits;
 use staffa_common::ids::FileId;
 use staffa_common::manifest::SegmentMeta;
+
+/// A job makes this many merges, or half of those that are due if that is more.
+const MERGES_PER_JOB: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
@@ -52,6 +56,22 @@ pub fn merges(base: &[SegmentMeta], effort: Effort, limits: SegmentLimits) -> Ve
         }
     }
     groups
+}
+
+/// The merges for one job: about one segment's worth of rows, since the shard's next flush waits for them.
+/// Those of the most segments go first, so that no partition is left to grow.
+pub fn next_merges(base: &[SegmentMeta], effort: Effort, limits: SegmentLimits) -> Vec<Vec<FileId>> {
+    let mut due = merges(base, effort, limits);
+    due.sort_by_key(|group| Reverse(group.len()));
+    due.truncate(MERGES_PER_JOB.max(due.len() / 2));
+    let rows_of: HashMap<_, _> = base.iter().map(|segment| (segment.file, segment.rows as usize)).collect();
+    let mut rows = 0;
+    let within_budget = |group: &Vec<FileId>| {
+        let has_room = rows < limits.rows;
+        rows += group.iter().map(|file| rows_of[file]).sum::<usize>();
+        has_room
+    };
+    due.into_iter().take_while(within_budget).collect()
 }
 
 /// How many of the smallest segments make a tier; 1 if they make none.

@@ -1,13 +1,12 @@
 //! One flush or compaction of one shard: a replica writes the new base, a majority copies it, one entry swaps it in.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use staffa_catalog::Rewrite;
 use staffa_catalog::state::{Shard, Table};
+use staffa_catalog::{BasePiece, Rewrite};
 use staffa_common::backend::{Backend, RewriteJob};
 use staffa_common::ids::{FileId, TableId, TxnId};
-use staffa_common::manifest::{SegmentMeta, ShardManifest};
+use staffa_common::manifest::SegmentMeta;
 use staffa_common::{Error, ErrorKind, Result};
 use tokio::sync::SemaphorePermit;
 
@@ -17,30 +16,34 @@ use crate::{Turn, Writer};
 
 /// A rewrite moves rows, so it loses to any statement that deleted rows by their place while it ran.
 const LOSSES_BEFORE_TAKING_TURN: usize = 2;
-const MAX_MERGES_PER_JOB: usize = 64;
+/// Emptying the table does not wait for the turn, so even a rewrite that holds it can lose.
+const MAX_LOSSES: usize = 8;
 
 impl Writer {
-    /// Flushes the shard and makes the next few merges. False if there was nothing to do.
-    pub(crate) async fn rewrite(&self, table: TableId, bucket: usize, effort: Effort) -> Result<bool> {
+    /// Flushes the shard and, given an effort, makes the next few merges. False if there was nothing to do.
+    pub(crate) async fn rewrite(&self, table: TableId, bucket: usize, effort: Option<Effort>) -> Result<bool> {
         let shard = self.catalog.current().table_by_id(table)?.shards[bucket].manifest.id;
         let _only_job = self.rewriting.of(shard).write_owned().await;
-        for _ in 0..LOSSES_BEFORE_TAKING_TURN {
-            match self.attempt_rewrite(table, bucket, effort, None).await {
-                Err(error) if error.kind == ErrorKind::Conflict => {}
+        let mut losses = 0;
+        loop {
+            match self.attempt_rewrite(table, bucket, effort, losses >= LOSSES_BEFORE_TAKING_TURN).await {
+                Err(error) if error.kind == ErrorKind::Conflict && losses < MAX_LOSSES => losses += 1,
                 outcome => return outcome,
             }
         }
-        self.attempt_rewrite(table, bucket, effort, Some(&self.turns.take(table).await)).await
     }
 
     async fn attempt_rewrite(
         &self,
         table: TableId,
         bucket: usize,
-        effort: Effort,
-        turn: Option<&Turn>,
+        effort: Option<Effort>,
+        in_turn: bool,
     ) -> Result<bool> {
-        let permit = self.rewrites.acquire().await.expect("the semaphore is never closed");
+        // Nothing queues while it holds a turn. The separate queue keeps a wait for one from stalling other flushes.
+        let queue = if in_turn { &self.rewrites_in_turn } else { &self.rewrites };
+        let permit = queue.acquire().await.expect("the semaphore is never closed");
+        let turn = if in_turn { Some(self.turns.take(table).await) } else { None };
         if *self.stopping.borrow() {
             return Err(Error::new(ErrorKind::Cancelled, "the server is shutting down"));
         }
@@ -48,13 +51,14 @@ impl Writer {
         let snapshot = self.catalog.snapshot().await?;
         let table = snapshot.table_by_id(table)?;
         let shard = &table.shards[bucket];
-        let merges = self.next_merges(&shard.manifest, effort);
+        let merges = effort
+            .map_or_else(Vec::new, |effort| policy::next_merges(&shard.manifest.base, effort, self.options.segment));
         if merges.is_empty() && shard.manifest.pending.is_empty() {
             return Ok(false);
         }
         let txn = self.catalog.new_txn_id().await?;
         let job = RewriteJob { txn, manifest: shard.manifest.clone(), merges, limits: self.options.segment };
-        let outcome = self.write_and_swap(table, shard, job, permit, turn).await;
+        let outcome = self.write_and_swap(table, shard, job, permit, turn.as_ref()).await;
         if outcome.is_err() {
             self.abort(txn, self.files_written_by(txn).await).await;
         }
@@ -86,26 +90,11 @@ impl Writer {
             shard: manifest.id,
             epoch: manifest.epoch,
             upto: manifest.version(),
-            base,
+            base: BasePiece::between(&manifest.base, base),
             holders: holders.nodes,
             positional: true,
         };
         self.catalog.rewrite(rewrite).await
-    }
-
-    /// About one segment's worth, since the shard's next flush waits for them.
-    fn next_merges(&self, manifest: &ShardManifest, effort: Effort) -> Vec<Vec<FileId>> {
-        let limits = self.options.segment;
-        let rows_of: HashMap<_, _> =
-            manifest.base.iter().map(|segment| (segment.file, segment.rows as usize)).collect();
-        let mut rows = 0;
-        let merges = policy::merges(&manifest.base, effort, limits).into_iter().take(MAX_MERGES_PER_JOB);
-        let within_budget = |group: &Vec<FileId>| {
-            let has_room = rows < limits.rows;
-            rows += group.iter().map(|file| rows_of[file]).sum::<usize>();
-            has_room
-        };
-        merges.take_while(within_budget).collect()
     }
 
     async fn files_written_by(&self, txn: TxnId) -> Vec<FileId> {

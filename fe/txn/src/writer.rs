@@ -1,12 +1,13 @@
 //! The one door through which data changes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use staffa_catalog::state::{BackendInfo, Shard};
+use staffa_catalog::state::{BackendInfo, Shard, Table};
 use staffa_catalog::{Catalog, Snapshot};
 use staffa_common::backend::Backend;
-use staffa_common::ids::{NodeId, ShardId, TableId};
+use staffa_common::ids::{DatabaseId, NodeId, ShardId, TableId};
 use staffa_common::{Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
@@ -36,6 +37,9 @@ pub struct Writer {
     /// Deals buckets to the rows of randomly distributed tables.
     pub(crate) next_bucket: AtomicU32,
     pub(crate) rewrites: Semaphore,
+    pub(crate) rewrites_in_turn: Semaphore,
+    /// The tables whose merges are far behind.
+    pub(crate) backlogged: watch::Sender<HashSet<TableId>>,
     pub(crate) rewriting: Locks<ShardId>,
     /// True once shutdown begins. Every task holds a receiver, so the channel closes when the last one ends.
     pub(crate) stopping: watch::Sender<bool>,
@@ -61,6 +65,8 @@ impl Writer {
             encoding: Arc::new(Semaphore::new(ENCODING_SHARES)),
             next_bucket: AtomicU32::new(0),
             rewrites: Semaphore::new(CONCURRENT_REWRITES),
+            rewrites_in_turn: Semaphore::new(1),
+            backlogged: watch::Sender::default(),
             rewriting: Locks::default(),
             stopping: watch::Sender::new(false),
             runtime: Handle::current(),
@@ -83,18 +89,26 @@ impl Writer {
         snapshot: &Snapshot,
         database: &str,
         table: &str,
+        options: LoadOptions,
+    ) -> Result<Load, BeginError> {
+        self.begin_on(snapshot.database(database)?.id, snapshot.table(database, table)?.clone(), options).await
+    }
+
+    pub(crate) async fn begin_on(
+        self: &Arc<Self>,
+        database: DatabaseId,
+        table: Arc<Table>,
         mut options: LoadOptions,
     ) -> Result<Load, BeginError> {
-        let table = snapshot.table(database, table)?.clone();
         let txn = self.catalog.new_txn_id().await?;
-        let claim = self.labels.claim(snapshot.database(database)?.id, options.label.take(), txn)?;
+        let claim = self.labels.claim(database, options.label.take(), txn)?;
         Ok(Load::new(self.clone(), table, txn, claim, options)?)
     }
 
     /// Waits until no other load or rewrite can commit to the table. Take the snapshot after this returns.
     pub async fn turn(&self, table: TableId) -> Turn {
         // A commit that holds the turn cannot wait for a flush, so it is slowed here.
-        self.keep_pace(table, false).await;
+        self.keep_pace(table).await;
         self.turns.take(table).await
     }
 
@@ -103,23 +117,24 @@ impl Writer {
     }
 
     /// Flushes the table and merges it into as few segments as the limits allow. The caller must not hold its turn.
+    /// If this is dropped, it stops after the job that is under way.
     pub async fn compact(self: &Arc<Self>, table: TableId) -> Result<()> {
         let buckets = self.catalog.snapshot().await?.table_by_id(table)?.shards.len();
-        let writer = self.clone();
-        let compact = async move {
-            for bucket in 0..buckets {
-                writer.rewrite(table, bucket, Effort::Full).await?;
-                // Commits that arrive meanwhile must not keep this going for ever.
-                let segments = writer.catalog.current().table_by_id(table)?.shards[bucket].manifest.base.len();
-                for _ in 0..3 * segments {
-                    if !writer.rewrite(table, bucket, Effort::Full).await? {
-                        break;
-                    }
+        let rewrite = |bucket, effort| {
+            let writer = self.clone();
+            joined(self.spawn(async move { writer.rewrite(table, bucket, effort).await }))
+        };
+        for bucket in 0..buckets {
+            rewrite(bucket, None).await?;
+            // Commits that arrive meanwhile must not keep this going for ever.
+            let segments = self.catalog.current().table_by_id(table)?.shards[bucket].manifest.base.len();
+            for _ in 0..3 * segments {
+                if !rewrite(bucket, Some(Effort::Full)).await? {
+                    break;
                 }
             }
-            Ok(())
-        };
-        joined(self.spawn(compact)).await
+        }
+        Ok(())
     }
 
     /// Copies to one replica what it lacks of `shard`, so that it can serve it. The caller holds the shard's snapshot.

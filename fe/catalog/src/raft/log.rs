@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
@@ -22,6 +23,8 @@ pub struct Log {
     contents: Arc<Mutex<Contents>>,
     /// `None` once closed, or after a failed write, which leaves the file's end unknown.
     file: Arc<Mutex<Option<RecordFile>>>,
+    /// The bytes written since the log was cut, or since [`Log::has_gained`] last said yes.
+    gained: Arc<AtomicUsize>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -56,9 +59,18 @@ impl Contents {
 
 impl Log {
     pub(super) fn open(folder: Folder, file: Arc<dyn File>) -> io::Result<Self> {
-        let mut contents = Contents::default();
-        let file = RecordFile::open(folder, file, |bytes| decode(bytes).map(|record| contents.apply(record)))?;
-        Ok(Self { contents: Arc::new(Mutex::new(contents)), file: Arc::new(Mutex::new(Some(file))) })
+        let (mut contents, mut gained) = (Contents::default(), 0);
+        let file = RecordFile::open(folder, file, |bytes| {
+            gained += bytes.len();
+            decode(bytes).map(|record| contents.apply(record))
+        })?;
+        let (contents, file) = (Arc::new(Mutex::new(contents)), Arc::new(Mutex::new(Some(file))));
+        Ok(Self { contents, file, gained: Arc::new(gained.into()) })
+    }
+
+    /// True once for each `bytes` that the log gains without being cut.
+    pub(super) fn has_gained(&self, bytes: usize) -> bool {
+        self.gained.load(Relaxed) >= bytes && self.gained.swap(0, Relaxed) >= bytes
     }
 
     /// Waits for a write in progress.
@@ -71,10 +83,14 @@ impl Log {
         blocking(move || {
             let mut slot = log.file.lock();
             let mut file = slot.take().ok_or_else(closed)?;
-            match record {
-                Record::Whole(_) => file.replace_all(&encode(&record))?,
-                _ => file.append(&encode(&record))?,
+            let bytes = encode(&record);
+            if let Record::Whole(_) = record {
+                file.replace_all(&bytes)?;
+                log.gained.store(0, Relaxed);
+            } else {
+                file.append(&bytes)?;
             }
+            log.gained.fetch_add(bytes.len(), Relaxed);
             *slot = Some(file);
             log.contents.lock().apply(record);
             Ok(())

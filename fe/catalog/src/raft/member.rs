@@ -24,6 +24,8 @@ type Request = (Command, oneshot::Sender<Result<Reply>>);
 
 const FOUNDER: u64 = 1;
 const MAX_COMMANDS_PER_ENTRY: usize = 1024;
+/// A log of few but large entries is cut once it has gained this much.
+const BYTES_PER_CHECKPOINT: usize = 8 << 20;
 
 pub(crate) struct Member {
     pub cluster_id: u128,
@@ -47,7 +49,8 @@ impl Member {
         let (folder, log, machine) = blocking(move || Folder::open(fs, &dir)).await?;
         let config = Config {
             snapshot_policy: SnapshotPolicy::LogsSinceLast(entries_per_checkpoint),
-            max_in_snapshot_log_to_keep: entries_per_checkpoint / 4,
+            // No other member could need the entries before a checkpoint.
+            max_in_snapshot_log_to_keep: 0,
             // With one voter there is nobody to time out, and `lead` calls the only election.
             enable_tick: false,
             enable_leader_restore: Some(false),
@@ -66,7 +69,7 @@ impl Member {
             member.shutdown().await;
             return Err(error);
         }
-        tokio::spawn(propose_in_groups(member.raft.clone(), queue, clock, member.stopped.clone()));
+        tokio::spawn(propose_in_groups(member.raft.clone(), member.log.clone(), queue, clock, member.stopped.clone()));
         Ok(member)
     }
 
@@ -112,6 +115,7 @@ impl Member {
 
 async fn propose_in_groups(
     raft: Raft,
+    log: Log,
     mut queue: mpsc::Receiver<Request>,
     clock: Arc<dyn Clock>,
     stopped: Arc<OnceLock<Error>>,
@@ -136,6 +140,11 @@ async fn propose_in_groups(
         for (caller, reply) in callers.into_iter().zip(replies) {
             // A caller may have stopped waiting.
             let _ = caller.send(reply);
+        }
+        if log.has_gained(BYTES_PER_CHECKPOINT)
+            && let Err(cause) = raft.trigger().snapshot().await
+        {
+            stop(&cause);
         }
     }
 }

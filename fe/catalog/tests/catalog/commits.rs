@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use rand::prelude::*;
 use staffa_catalog::Command::{Abort, Commit, Fence, ReserveTxnIds, Rewrite};
-use staffa_catalog::{CatalogState, CommitRequest, Ddl};
+use staffa_catalog::{BasePiece, CatalogState, CommitRequest, Ddl};
 use staffa_common::ErrorKind::*;
-use staffa_common::ids::{NodeId, TxnId, Version};
+use staffa_common::ids::{NodeId, TableId, TxnId, Version};
+use staffa_common::manifest::SegmentMeta;
 use staffa_common::partition::Partitioning;
 use staffa_common::types::MICROS_PER_DAY;
 
@@ -93,7 +94,7 @@ fn a_rewrite_keeps_later_commits() {
     assert_fails(run(&mut state, Rewrite(rival)), Conflict, "another job");
     let manifest = table(&state).shards[0].manifest.clone();
     assert_eq!((manifest.epoch, manifest.base_version, manifest.version()), (1, Version(1), Version(2)));
-    assert_eq!((&*manifest.base, pending(&state)), (&first.base, vec![TxnId(2)]));
+    assert_eq!((BasePiece::between(&[], manifest.base.to_vec()), pending(&state)), (first.base, vec![TxnId(2)]));
     assert_eq!(state.live_files(), [1, 2, 10].map(|txn| file(TxnId(txn), 0)).into());
 }
 
@@ -117,7 +118,7 @@ fn a_transaction_commits_or_aborts_but_never_both() {
         let txn = TxnId(random.random_range(1..400));
         if step % 300 == 299 {
             fence += 40;
-            run(&mut state, Fence { below: TxnId(fence) }).unwrap();
+            run(&mut state, Fence { below: TxnId(fence), tables_below: TableId(0) }).unwrap();
         } else if random.random_bool(0.3) {
             let done = run(&mut state, Abort { txn, files: vec![] }).is_ok();
             assert_eq!(done, !committed.contains(&txn));
@@ -146,4 +147,24 @@ fn an_abort_cannot_retire_committed_files() {
     state.apply(ReserveTxnIds).unwrap();
     assert!(!state.is_committed(TxnId(1)) && state.is_fenced(TxnId(2)));
     assert_fails(run(&mut state, abort(1)), Conflict, "too old");
+}
+
+#[test]
+fn a_rewrite_sends_only_what_changed() {
+    let mut state = start();
+    let mut swap = |txn, sequences: Vec<u32>| {
+        let (before, rewrite) = (table(&state), flush(&state, TxnId(txn), 0));
+        let BasePiece::New(model) = rewrite.base[0].clone() else { unreachable!() };
+        let segment = |sequence| SegmentMeta { file: file(TxnId(1), sequence), ..model.clone() };
+        let new: Vec<_> = sequences.into_iter().map(segment).collect();
+        let base = BasePiece::between(&before.shards[0].manifest.base, new.clone());
+        let pieces = base.len();
+        run(&mut state, Rewrite(staffa_catalog::Rewrite { base, ..rewrite })).unwrap();
+        assert_eq!(*table(&state).shards[0].manifest.base, new);
+        pieces
+    };
+    assert_eq!(swap(1, (0..1000).collect()), 1000);
+    assert_eq!(swap(2, (0..500).chain([2000]).chain(504..1000).collect()), 3);
+    let beyond = staffa_catalog::Rewrite { base: vec![BasePiece::Kept(0..998)], ..flush(&state, TxnId(3), 0) };
+    assert_fails(run(&mut state, Rewrite(beyond)), Invalid, "no segments 0..998");
 }

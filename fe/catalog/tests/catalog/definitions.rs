@@ -161,11 +161,13 @@ fn dropping_and_emptying_partitions_clears_every_shard() {
     let late = load(&state, TxnId(1), None);
     assert_fails(alter(&mut state, Ddl::Truncate { table: id, partitions: Some(vec!["x".into()]) }), Invalid, "'x'");
     alter(&mut state, Ddl::Truncate { table: id, partitions: None }).unwrap();
-    alter(&mut state, Ddl::Truncate { table: id, partitions: Some(vec!["B".into()]) }).unwrap();
+    alter(&mut state, Ddl::Truncate { table: id, partitions: Some(vec!["B".into(), "b".into()]) }).unwrap();
     alter(&mut state, Ddl::DropPartition { table: id, name: "a".into() }).unwrap();
     for shard in &table(&state).shards {
         let steps: Vec<_> = shard.manifest.pending.iter().flat_map(|commit| commit.steps.clone()).collect();
-        assert_eq!(steps, [Step::Clear(vec![a, b]), Step::Clear(vec![b]), Step::Clear(vec![a])]);
+        assert_eq!(steps, [Step::Clear(vec![b, b]), Step::Clear(vec![a])]);
+        // Emptying the whole table needed no flush.
+        assert_eq!((shard.manifest.epoch, shard.manifest.base_version.0), (1, 1));
     }
     // A new partition with the old name and bounds is not the one that the load wrote to.
     add(&mut state, vec![range("a", None, Some(0))]).unwrap();

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use staffa_catalog::Catalog;
+use staffa_catalog::{Catalog, Ddl};
 use staffa_common::ErrorKind::{self, *};
 use staffa_common::Result;
 use staffa_common::clock::SystemClock;
@@ -51,6 +51,20 @@ async fn checkpoints_keep_the_log_short() {
     let catalog = open(fs, &clock, 10).await.unwrap();
     assert_eq!(pending(&catalog.current()), committed);
     assert!(committed.iter().enumerate().all(|(number, &txn)| label(&catalog, &long_label(number)) == Some(txn)));
+}
+
+#[tokio::test]
+async fn a_log_of_few_but_large_entries_is_cut() {
+    let (fs, clock) = (FaultyFileSystem::new(), Arc::default());
+    let catalog = open(fs.clone(), &clock, 1000).await.unwrap();
+    let (mut entries, mut log_bytes) = (0, 0);
+    while let size = open_file(&*fs, "log").size().unwrap()
+        && size >= std::mem::replace(&mut log_bytes, size)
+    {
+        catalog.alter(Ddl::SetGlobal { name: "large".into(), value: Some("x".repeat(1 << 19)) }).await.unwrap();
+        entries += 1;
+        assert!(entries < 500, "the log is never cut");
+    }
 }
 
 async fn commit_all(catalog: &Catalog, labels: &[String], acknowledged: &mut Vec<TxnId>) -> Result<()> {

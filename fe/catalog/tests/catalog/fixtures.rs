@@ -53,6 +53,7 @@ pub fn load(state: &CatalogState, txn: TxnId, label: Option<&str>) -> CommitRequ
         partitions: table.partitions.iter().map(|partition| partition.id).collect(),
         unchanged: Vec::new(),
         shards: shards.collect(),
+        name: None,
     };
     CommitRequest { txn, database: state.databases["d"].id, label: label.map(Into::into), tables: vec![change] }
 }
@@ -67,14 +68,14 @@ pub fn flush(state: &CatalogState, txn: TxnId, bucket: usize) -> Rewrite {
         shard: shard.manifest.id,
         epoch: shard.manifest.epoch,
         upto: shard.manifest.version(),
-        base: vec![SegmentMeta {
+        base: vec![BasePiece::New(SegmentMeta {
             file: file(txn, bucket as u32),
             partition,
             rows: 1,
             bytes: 1,
             plain_bytes: 1,
             delete_marks: None,
-        }],
+        })],
         holders: shard.replicas.clone(),
         positional: true,
     }

@@ -114,3 +114,18 @@ async fn a_restart_fences_only_the_ids_of_earlier_processes() {
     assert_fails(catalog.commit(load(&state, old, None)).await, Conflict, "aborted");
     catalog.commit(load(&state, new, None)).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_snapshot_pins_no_file_that_came_after_it() {
+    let (_, _, catalog) = start(1000).await;
+    let truncate = Ddl::Truncate { table: table(&catalog.current()).id, partitions: None };
+    // Begun before the snapshot, but committed after it.
+    let after = catalog.new_txn_id().await.unwrap();
+    let before = commit(&catalog, None).await.unwrap();
+    let reader = catalog.snapshot().await.unwrap();
+    catalog.commit(load(&reader, after, None)).await.unwrap();
+    catalog.alter(truncate).await.unwrap();
+    assert_eq!(catalog.collectable(), [file(after, 0)]);
+    drop(reader);
+    assert_eq!(catalog.collectable(), [file(after, 0), file(before, 0)]);
+}

@@ -46,7 +46,13 @@ impl Server {
         match parse_first(sql, ParseOptions::default())?.statement {
             Statement::CreateTable(table) => {
                 let result = table.query.is_some().then_some(result);
-                create_table(&self.catalog, table, result, Some("d")).await.map(drop)
+                let if_not_exists = table.if_not_exists;
+                create_table(
+                    &self.catalog,
+                    staffa_schema::define_table(&self.catalog, table, result, Some("d"))?,
+                    if_not_exists,
+                )
+                .await
             }
             Statement::CreateView(view) => create_view(&self.catalog, view, result, Some("d")).await,
             Statement::Ddl(ddl) => run_ddl(&self.catalog, ddl, Some("d"), "root").await,

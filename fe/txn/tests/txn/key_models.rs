@@ -187,13 +187,31 @@ async fn folded_rows_follow_the_schema_of_their_snapshot() {
 }
 
 #[tokio::test]
-async fn a_load_under_a_stale_schema_fails_and_leaves_nothing() {
+async fn a_load_outlives_changes_to_the_columns() {
+    for schema in [pairs(KeyModel::Duplicate), pairs(KeyModel::Unique), sums(DataType::Int)] {
+        let fold = schema.columns[1].fold;
+        let mut cluster = Cluster::new(table(schema, 1), tiny()).await;
+        let (mut load, rows) =
+            (cluster.begin(LoadOptions::default()).await.unwrap(), cluster.batch(&ints((0..300).map(|key| [key, 1]))));
+        load.write(rows.slice(0, 200)).await.unwrap();
+        change_columns(&cluster, |columns, added| {
+            columns[1] = Column { nullable: false, backfill: int(5), fold, ..added }
+        })
+        .await;
+        change_columns(&cluster, |columns, _| columns[0].name = "renamed".into()).await;
+        load.write(rows.slice(200, 100)).await.unwrap();
+        load.commit().await.unwrap();
+        cluster.assert_lasting(&ints((0..300).map(|key| [key, 5]))).await;
+    }
+}
+
+#[tokio::test]
+async fn a_load_that_read_the_table_under_a_stale_schema_fails_and_leaves_nothing() {
     let cluster = Cluster::new(table(pairs(KeyModel::Unique), 1), tiny()).await;
-    let mut load = cluster.begin(LoadOptions::default()).await.unwrap();
+    let mut load = cluster.begin(LoadOptions { reads_table: true, ..LoadOptions::default() }).await.unwrap();
     load.write(cluster.batch(&ints((0..500).map(|key| [key, 0])))).await.unwrap();
     change_columns(&cluster, |columns, added| columns.push(added)).await;
-    let error = load.commit().await.unwrap_err();
-    assert!(error.kind == ErrorKind::Conflict && error.message.contains("columns changed"));
+    assert_eq!(load.commit().await.unwrap_err().kind, ErrorKind::Conflict);
     assert!(cluster.rows().is_empty());
     cluster.assert_no_stray_files().await;
 }

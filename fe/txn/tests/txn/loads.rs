@@ -10,7 +10,7 @@ use staffa_common::fs::FaultyFileSystem;
 use staffa_common::manifest::Step;
 use staffa_common::partition::{Distribution, Partitioning};
 use staffa_common::schema::KeyModel;
-use staffa_common::{DataType, ErrorKind, Value};
+use staffa_common::{DataType, Error, ErrorKind, Value};
 use staffa_txn::{BeginError, LabelState, LoadOptions, WriterOptions};
 
 use crate::cluster::{Cluster, Disks, eventually, quiet, tiny};
@@ -154,6 +154,26 @@ async fn nothing_lands_while_the_turn_is_held() {
     drop(turn);
     waiting.await.unwrap();
     assert_eq!(cluster.rows(), ints([[1, 2]]));
+}
+
+#[tokio::test]
+async fn a_commit_that_is_waiting_can_be_interrupted() {
+    let cluster = Cluster::new(table(pairs(KeyModel::Unique), 1), quiet()).await;
+    let _turn = cluster.writer.turn(cluster.table().id).await;
+    for overwrite in [false, true] {
+        let mut load = cluster.begin(LoadOptions { overwrite, ..labelled("waits") }).await.unwrap();
+        load.write(cluster.batch(&many(1))).await.unwrap();
+        let storage = cluster.storages[0].clone();
+        let kill = async move {
+            while storage.list().await.unwrap().is_empty() {
+                tokio::task::yield_now().await;
+            }
+            Error::new(ErrorKind::Cancelled, "killed")
+        };
+        assert_eq!(load.interrupted_by(kill).commit().await.unwrap_err().kind, ErrorKind::Cancelled);
+        assert_eq!(cluster.writer.label_state("db", "waits").unwrap(), LabelState::Unknown);
+        cluster.assert_no_stray_files().await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

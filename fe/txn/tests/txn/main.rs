@@ -2,9 +2,11 @@
 
 mod background;
 mod cluster;
+mod damage;
 mod key_models;
 mod loads;
 mod model;
+mod new_tables;
 mod oracle;
 mod partitions;
 mod policy;

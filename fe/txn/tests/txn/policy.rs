@@ -3,7 +3,7 @@
 use staffa_common::backend::SegmentLimits;
 use staffa_common::ids::{FileId, PartitionId, TxnId};
 use staffa_common::manifest::{DeleteMarksMeta, SegmentMeta};
-use staffa_txn::policy::{Effort, merges};
+use staffa_txn::policy::{Effort, merges, next_merges};
 
 const LIMITS: SegmentLimits = SegmentLimits { rows: 1 << 20, plain_bytes: 200 << 20 };
 
@@ -67,4 +67,18 @@ fn steady_flushes_leave_few_segments_and_rewrite_each_row_few_times() {
         assert!(base.len() < 32, "{} segments after {flush} flushes", base.len());
     }
     assert!(rewritten < 8 * u64::from(flushes * rows_per_flush));
+}
+
+#[test]
+fn steady_flushes_over_many_partitions_leave_few_segments_in_each() {
+    let (mut base, mut sequences) = (Vec::<SegmentMeta>::new(), 0..);
+    let mut next = |partition, rows| SegmentMeta { partition, ..segment(sequences.next().unwrap(), rows) };
+    for flush in 0..40 {
+        for group in next_merges(&base, Effort::Busy, LIMITS) {
+            let merged: Vec<_> = base.extract_if(.., |segment| group.contains(&segment.file)).collect();
+            base.push(next(merged[0].partition, merged.iter().map(|segment| segment.rows).sum()));
+        }
+        base.extend((0..400).map(|partition| next(PartitionId(partition), 1)));
+        assert!(base.len() <= 400 * 6, "{} segments after {flush} flushes", base.len());
+    }
 }
