@@ -12,7 +12,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
 use staffa_common::session::{MAX_PACKET_BYTES, Outcome, ResultColumn, Session};
@@ -58,10 +58,8 @@ pub(crate) async fn run(
     let mut session = services.sessions.open(services.sessions.next_connection_id(), &user, peer);
     let (sender, mut parts) = channel(1);
     tokio::spawn(async move {
-        let killed = session.killed();
         let last = tokio::select! {
             last = answer(session.as_mut(), &query, &sender) => last.map(Part::Last),
-            () = killed => Err(Error::new(ErrorKind::Cancelled, "the connection was killed")),
             () = sender.closed() => return,
         };
         drop(sender.send(last).await);
@@ -109,9 +107,18 @@ async fn answer(session: &mut dyn Session, query: &Query, sender: &Sender<Result
     while let Some(statements) = rest {
         number += 1;
         let place = |error: Error| if number > 1 { error.at(format!("statement {number}")) } else { error };
+        let killed = || place(Error::new(ErrorKind::Cancelled, "the connection was killed"));
+        if session.killed().now_or_never().is_some() {
+            return Err(killed());
+        }
+        // A killed statement ends by itself, and only it knows whether it committed.
         let outcome;
         (outcome, rest) = session.execute(statements, query.multiple).await.map_err(place)?;
-        reply.write(outcome).await.map_err(place)?;
+        let is_done = matches!(outcome, Outcome::Done { .. });
+        tokio::select! {
+            written = reply.write(outcome) => written.map_err(place)?,
+            () = session.killed(), if !is_done => return Err(killed()),
+        }
     }
     Ok(reply.text)
 }

@@ -14,6 +14,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::header::CONNECTION;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::Response;
+use futures::FutureExt;
 use headers::LoadRequest;
 use report::Report;
 use serde_json::{Value, json};
@@ -70,13 +71,13 @@ async fn load(
     drop(snapshot);
     (report.label, report.txn, report.begin_time) = (load.label().to_owned(), Some(load.txn()), started.elapsed());
 
-    let timeout = request.timeout;
-    let written = tokio::time::timeout(timeout, write_body(&mut load, request, upload, report)).await;
-    let late = || Error::new(ErrorKind::Timeout, format!("the load passed its timeout of {} s", timeout.as_secs()));
+    let (seconds, deadline) = (request.timeout.as_secs(), tokio::time::Instant::now() + request.timeout);
+    let late = move || Error::new(ErrorKind::Timeout, format!("the load passed its timeout of {seconds} s"));
+    let written = tokio::time::timeout_at(deadline, write_body(&mut load, request, upload, report)).await;
     written.unwrap_or_else(|_| Err(late()))?;
 
     let started = Instant::now();
-    let committed = load.commit().await;
+    let committed = load.interrupted_by(tokio::time::sleep_until(deadline).map(move |()| late())).commit().await;
     report.commit_time = started.elapsed();
     committed.map_err(|error| match (error.kind, services.writer.label_state(database, &report.label)) {
         (ErrorKind::LabelExists, Ok(LabelState::Committed(txn))) => {

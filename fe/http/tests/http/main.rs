@@ -60,7 +60,7 @@ impl Server {
             let writer = Writer::start(catalog.clone(), vec![storage], WriterOptions::default()).await.unwrap();
             catalog.alter(Ddl::CreateDatabase { name: "db".into() }).await.unwrap();
             catalog.alter(Ddl::CreateTable(new_table())).await.unwrap();
-            let (sessions, allowed_hosts) = (Arc::new(script::Script), vec!["db.example".to_owned()]);
+            let (sessions, allowed_hosts) = (Arc::<script::Script>::default(), vec!["db.example".to_owned()]);
             let services = Services { sessions, catalog, writer, spool_dir: std::env::temp_dir(), allowed_hosts };
             let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
             let address = listener.local_addr().unwrap();

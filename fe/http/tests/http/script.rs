@@ -12,7 +12,10 @@ use staffa_common::{DataType, Error, ErrorKind, Result, Value};
 
 pub const MANY_ROWS: usize = 3000;
 
-pub struct Script;
+#[derive(Default)]
+pub struct Script {
+    is_killed: tokio::sync::watch::Sender<bool>,
+}
 
 impl SessionFactory for Script {
     fn password_of(&self, user: &str) -> Option<PasswordHash> {
@@ -24,7 +27,7 @@ impl SessionFactory for Script {
     }
 
     fn open(&self, _: u32, _: &str, _: SocketAddr) -> Box<dyn Session> {
-        Box::new(Self)
+        Box::<Self>::default()
     }
 }
 
@@ -52,6 +55,11 @@ impl Session for Script {
         let wide = vec![(DataType::STRING, Value::text("x".repeat(4000)))];
         let outcome = match word {
             "done" => Outcome::Done { affected_rows: 2, info: "fine".into() },
+            "killed_in_commit" => {
+                self.is_killed.send_replace(true);
+                tokio::task::yield_now().await;
+                Outcome::Done { affected_rows: 1, info: String::new() }
+            }
             "none" => rows(wide, 0, false),
             "many" => rows(wide, MANY_ROWS, false),
             "early" => rows(wide, 10, true),
@@ -92,6 +100,7 @@ impl Session for Script {
     }
 
     fn killed(&self) -> BoxFuture<'static, ()> {
-        Box::pin(std::future::pending())
+        let mut is_killed = self.is_killed.subscribe();
+        Box::pin(async move { drop(is_killed.wait_for(|&is_killed| is_killed).await) })
     }
 }

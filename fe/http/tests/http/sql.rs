@@ -66,3 +66,11 @@ fn the_client_reads_every_kind_of_reply() {
         assert_eq!(connection.query(word).unwrap_err().kind, ErrorKind::Overflow);
     }
 }
+
+#[test]
+fn a_write_that_commits_in_spite_of_a_kill_says_so() {
+    let server = Server::start();
+    assert_eq!(json(post(&server, literal!({"query": "killed_in_commit"})))["affected_rows"], 1);
+    let reply = json(post(&server, literal!({"query": "killed_in_commit;done", "multiple": true})));
+    assert_eq!(reply["error"], "statement 2: the connection was killed");
+}
