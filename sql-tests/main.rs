@@ -10,3 +10,4 @@ mod node;
 mod process;
 mod sessions;
 mod slt;
+mod unfinished;
