@@ -223,17 +223,47 @@ impl Generator {
         let mut outputs = self.values(&source.columns, count);
         let (partition, order) = outputs.split_at(self.random.random_range(0..outputs.len()));
         let partition = if partition.is_empty() { String::new() } else { format!("PARTITION BY {}", list(partition)) };
-        let function = pick(&mut self.random, &["row_number()", "row_number()", "row_number()", "rank()", "count(*)"]);
-        let numbered = format!("{function} OVER ({partition}{})", self.order_by(order));
-        outputs.insert(0, Expression::count(numbered, source.rows));
+        let window = partition + &self.order_by(order);
+        let is_framed = self.chance(50);
+        let function = pick(&mut self.random, &["row_number()", "row_number()", "dense_rank()", "rank()", "count(*)"]);
+        let first = match is_framed {
+            true => self.framed(&outputs, &window, source.rows),
+            false => Expression::count(format!("{function} OVER ({window})"), source.rows),
+        };
+        outputs.insert(0, first);
         let select = Select { distinct: false, outputs, rest: source.sql.clone(), rows: source.rows };
-        if self.chance(50) {
+        if is_framed || self.chance(50) {
             return select;
         }
         let inner = self.finish(select);
         let Relation { sql, columns, rows } = self.aliased(Relation { sql: format!("({})", inner.sql), ..inner });
         let rest = format!("FROM {sql} WHERE {} {}", columns[0].sql, pick(&mut self.random, &["= 1", "<= 3", "< 10"]));
         Select { distinct: false, outputs: columns, rest, rows }
+    }
+
+    /// An aggregate or a neighbour's value over a frame.
+    fn framed(&mut self, keys: &[Expression], window: &str, rows: usize) -> Expression {
+        let frame = pick(
+            &mut self.random,
+            &[
+                "",
+                "ROWS 2 PRECEDING",
+                "ROWS BETWEEN 1 PRECEDING AND 30 FOLLOWING",
+                "ROWS BETWEEN 5 PRECEDING AND 2 PRECEDING",
+                "ROWS BETWEEN 1 FOLLOWING AND 3 FOLLOWING",
+                "ROWS UNBOUNDED PRECEDING",
+                "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING",
+                "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING",
+            ],
+        );
+        let key = &keys[self.random.random_range(0..keys.len())];
+        let function = aggregate(&mut self.random, keys, rows);
+        if self.chance(60) && !function.sql.contains("DISTINCT") {
+            return function.derived(format!("{} OVER ({window} {frame})", function.sql));
+        }
+        let (name, more) = pick(&mut self.random, &[("lag", ""), ("lead", ", 3"), ("first_value", ""), ("last_value", "")]);
+        let frame = if name.ends_with("value") { frame } else { "" };
+        key.derived(format!("{name}({}{more}) OVER ({window} {frame})", key.sql))
     }
 
     fn union(&mut self, source: &Relation) -> Select {

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Float32Array, Float64Array, NullArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Float32Array, Float64Array, GenericByteViewArray, NullArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType as ArrowType, Float64Type};
+use arrow::datatypes::{ByteViewType, DataType as ArrowType, Float64Type};
 use datafusion::common::ScalarValue;
 use staffa_common::value::{byte_views, integer_array, map_integers};
 use staffa_common::{DataType, Error, Result, Value};
-use staffa_segment::Dictionary;
 
-use crate::vector::{Kind, Shape, Values, Vector};
+use crate::vector::{Kind, Shape, Values, Vector, identity_coded};
 
 /// The SQL type of an Arrow type that pipelines can hold.
 pub fn sql_type(arrow: &ArrowType) -> Option<DataType> {
@@ -62,11 +61,6 @@ pub fn to_vector(array: &ArrayRef, data_type: DataType) -> Result<Vector> {
     Ok(Vector { values, nulls })
 }
 
-/// Text in which each row has its own dictionary entry.
-pub fn identity_coded(entries: BinaryViewArray) -> Values {
-    Values::Text((0..entries.len() as u32).collect(), Arc::new(Dictionary::new(entries, false)))
-}
-
 pub fn to_array(vector: &Vector, arrow: &ArrowType) -> Result<ArrayRef> {
     let data_type = known_type(arrow)?;
     let nulls = vector.nulls.clone();
@@ -88,4 +82,18 @@ pub fn to_array(vector: &Vector, arrow: &ArrowType) -> Result<ArrayRef> {
         }
     };
     Ok(if array.data_type() == arrow { array } else { cast(&array, arrow)? })
+}
+
+/// Copies text that shares a far larger buffer, since stock operators charge each batch for all the memory it refers to.
+pub fn unshared(batch: RecordBatch) -> Result<RecordBatch> {
+    fn copy<T: ByteViewType>(views: &GenericByteViewArray<T>) -> Option<ArrayRef> {
+        let held: usize = views.data_buffers().iter().map(|buffer| buffer.len()).sum();
+        (held > 2 * views.total_buffer_bytes_used()).then(|| Arc::new(views.gc()) as ArrayRef)
+    }
+    let column = |array: &ArrayRef| {
+        let copied = array.as_string_view_opt().and_then(copy).or_else(|| array.as_binary_view_opt().and_then(copy));
+        copied.unwrap_or_else(|| array.clone())
+    };
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(column).collect(), &options)?)
 }

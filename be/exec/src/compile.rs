@@ -19,10 +19,10 @@ use crate::join::join;
 use crate::memory::Charge;
 use crate::node::StockInputs;
 use crate::pipeline::{Layout, Pipeline};
-use crate::plan::{Expr, Join, Keep, NullKeys, Plan, Program, Rank, Ranking, Slot, SortKey, slots_of};
+use crate::plan::{Expr, Join, Keep, NullKeys, Plan, Program, Window, Ranking, Slot, SortKey, slots_of};
 use crate::relation::{Collector, Relation};
 use crate::scan::{KeySet, RuntimeFilter, RuntimeTest, Scanner, TopBound};
-use crate::sort::{add_rankings, sorted_rows};
+use crate::sort::sorted_rows;
 use crate::top::Top;
 use crate::vector::{Batch, Kind, Shape};
 
@@ -108,7 +108,7 @@ impl Compiler<'_> {
                 })?
             }
             Plan::Sort { input, keys, limit } => self.sort(input, keys, *limit, needed)?,
-            Plan::Rank(rank) => self.rank(rank, needed)?,
+            Plan::Window(window) => self.window(window, needed)?,
             Plan::Limit { input, skip, fetch } => {
                 let input = self.produce(input, needed, Vec::new())?;
                 let mut collector = Collector::new(&self.execution.memory);
@@ -227,33 +227,25 @@ impl Compiler<'_> {
             }
             None => Relation::collect(&self.produce(input, &read, Vec::new())?, self.execution)?,
         };
-        let _keys = Charge::of(&self.execution.memory, relation.rows.rows * 32)?;
-        let mut rows = sorted_rows(&relation, keys);
+        let mut rows = sorted_rows(&relation, keys, self.execution)?;
         rows.truncate(limit.unwrap_or(usize::MAX));
-        relation.rows.rows = rows.len();
-        relation.rows.columns.iter_mut().for_each(|column| *column = column.take(&rows));
+        relation.reorder(&rows);
         Ok(relation.into_pipeline())
     }
 
-    fn rank(&mut self, plan: &Rank, needed: &Slots) -> Result<Pipeline> {
-        let mut read = with(needed, plan.partition.iter().copied().chain(plan.order.iter().map(|key| key.slot)));
+    fn window(&mut self, plan: &Window, needed: &Slots) -> Result<Pipeline> {
+        let arguments = plan.functions.iter().filter_map(|(function, _)| function.argument());
+        let mut read = with(needed, plan.partition.iter().copied().chain(plan.order.iter().map(|key| key.slot)).chain(arguments));
         plan.functions.iter().for_each(|(_, slot)| _ = read.remove(slot));
         let input = self.produce(&plan.input, &read, Vec::new())?;
-        let relation = match plan.limit.filter(|&limit| limit > 0 && !plan.order.is_empty()) {
-            Some(limit) => {
-                let top = Top {
-                    partition: plan.partition.clone(),
-                    order: plan.order.clone(),
-                    ranking: Ranking::Rank,
-                    limit,
-                    bound: None,
-                };
+        let relation = match plan.limit.filter(|&(_, limit)| limit > 0 && !plan.order.is_empty()) {
+            Some((ranking, limit)) => {
+                let top = Top { partition: plan.partition.clone(), order: plan.order.clone(), ranking, limit, bound: None };
                 top.collect(&input, self.execution)?
             }
             None => Relation::collect(&input, self.execution)?,
         };
-        let _keys = Charge::of(&self.execution.memory, relation.rows.rows * 32)?;
-        Ok(add_rankings(relation, plan).into_pipeline())
+        Ok(crate::window::evaluate(relation, plan, &self.program.slots, self.execution)?.into_pipeline())
     }
 
     fn union(

@@ -143,8 +143,10 @@ impl Program {
                 )
             }
             Plan::Sort { keys, limit: rows, .. } => format!("Sort{}{}", order(keys), limit(rows)),
-            Plan::Rank(rank) => {
-                format!("Rank{}{}{}", names("within ", &rank.partition), order(&rank.order), limit(&rank.limit))
+            Plan::Window(window) => {
+                let functions = names("", &Vec::from_iter(window.functions.iter().map(|(_, slot)| *slot)));
+                let rows = limit(&window.limit.map(|(_, rows)| rows));
+                format!("Window{functions}{}{}{rows}", names("within ", &window.partition), order(&window.order))
             }
             Plan::Limit { skip, fetch, .. } => {
                 format!("Limit skip {skip}{}", clause("fetch ", fetch.iter().map(usize::to_string), ""))

@@ -20,7 +20,7 @@ use futures::{StreamExt, TryStreamExt};
 use staffa_common::{Error, Result};
 use tokio::runtime::Handle;
 
-use crate::arrays::{known_type, to_vector};
+use crate::arrays::{known_type, to_vector, unshared};
 use crate::compile::run;
 use crate::execution::{Execution, cancelled, from_datafusion, to_datafusion};
 use crate::pipeline::{Emit, Layout, Pipeline, Source};
@@ -33,15 +33,27 @@ pub fn blocking_stream(
     runtime: &Handle,
     produce: impl FnOnce(&mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> + Send + 'static,
 ) -> BoxStream<'static, Result<RecordBatch>> {
-    let (sender, mut receiver) = tokio::sync::mpsc::channel(4);
+    // The end is a message of its own, so that a thread that never ran cannot pass for an empty result.
+    let (sender, receiver) = tokio::sync::mpsc::channel(4);
     runtime.spawn_blocking(move || {
-        let send = &mut |batch| sender.blocking_send(Ok(batch)).map_err(|_| cancelled());
+        let send = &mut |batch| sender.blocking_send(Ok(Some(batch))).map_err(|_| cancelled());
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| produce(send)));
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::internal("the query panicked"))) {
-            _ = sender.blocking_send(Err(error));
-        }
+        _ = sender.blocking_send(outcome.unwrap_or_else(|_| Err(Error::internal("the query panicked"))).map(|()| None));
     });
-    futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+    let next = |mut receiver: tokio::sync::mpsc::Receiver<Result<Option<RecordBatch>>>| async move {
+        Ok(receiver.recv().await.ok_or_else(cancelled)??.map(|batch| (batch, receiver)))
+    };
+    futures::stream::try_unfold(receiver, next).boxed()
+}
+
+/// The output of an operator of ours, for a stock one. Nothing runs until the first batch is asked for, since a stock
+/// operator may open inputs that it never reads.
+pub fn operator_stream(
+    schema: SchemaRef,
+    produce: impl FnOnce(&mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let start = async move { blocking_stream(&Handle::current(), |emit| produce(&mut |batch| emit(unshared(batch)?))) };
+    Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::once(start).flatten().map_err(to_datafusion)))
 }
 
 impl Program {
@@ -119,14 +131,7 @@ impl ExecutionPlan for PipelineExec {
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
         let (program, execution) = (self.program.clone(), self.execution.clone());
         let inputs = StockInputs { plans: self.inputs.clone(), context, runtime: Handle::current() };
-        // Nothing runs until the first batch is asked for, since a stock operator may open inputs that it never reads.
-        let start = async move {
-            blocking_stream(&Handle::current(), move |emit| run(&program, &execution, Some(&inputs), emit))
-        };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            futures::stream::once(start).flatten().map_err(to_datafusion),
-        )))
+        Ok(operator_stream(self.schema(), move |emit| run(&program, &execution, Some(&inputs), emit)))
     }
 }
 

@@ -96,6 +96,11 @@ impl Pipeline {
         Self { feeds: vec![Feed::new(source)], layout, max_rows, is_filtered: false, expands: false }
     }
 
+    /// `None` if nothing is known, as of a stock operator's rows.
+    pub fn known_rows(&self) -> Option<u64> {
+        (self.max_rows < u64::MAX).then_some(self.max_rows)
+    }
+
     pub fn push(&mut self, operator: impl Operator + 'static) {
         let operator: Arc<dyn Operator> = Arc::new(operator);
         self.feeds.iter_mut().for_each(|feed| feed.operators.push(operator.clone()));

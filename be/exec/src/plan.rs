@@ -11,6 +11,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use staffa_common::ids::{PartitionId, TableId};
 use staffa_common::schema::Column;
+use staffa_common::Value;
 
 /// An index into [`Program::slots`].
 pub type Slot = usize;
@@ -68,7 +69,7 @@ pub enum Plan {
         keys: Vec<SortKey>,
         limit: Option<usize>,
     },
-    Rank(Box<Rank>),
+    Window(Box<Window>),
     Limit {
         input: Box<Plan>,
         skip: usize,
@@ -166,15 +167,58 @@ pub struct SortKey {
     pub nulls_first: bool,
 }
 
-/// Ranking window functions over one window.
+/// Functions over one partitioning and order.
 #[derive(Debug)]
-pub struct Rank {
+pub struct Window {
     pub input: Plan,
     pub partition: Vec<Slot>,
     pub order: Vec<SortKey>,
-    pub functions: Vec<(Ranking, Slot)>,
-    /// Rows whose `rank()` is past this may be left out.
-    pub limit: Option<usize>,
+    pub functions: Vec<(WindowFunction, Slot)>,
+    /// Rows whose ranking is past this may be left out.
+    pub limit: Option<(Ranking, usize)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum WindowFunction {
+    Ranking(Ranking),
+    Aggregate { function: AggregateFunction, argument: Option<Slot>, frame: Frame },
+    /// The value in the frame's first or last row. `lag` and `lead` have a frame of one row.
+    Pick { argument: Slot, frame: Frame, is_last: bool, default: Value },
+}
+
+/// Both ends are included.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    pub start: Bound,
+    pub end: Bound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bound {
+    /// That end of the partition.
+    Partition,
+    /// That end of the rows that tie with this one.
+    Peers,
+    /// This many rows on, or back if negative.
+    Rows(i64),
+}
+
+impl WindowFunction {
+    pub fn argument(&self) -> Option<Slot> {
+        match self {
+            Self::Ranking(_) => None,
+            Self::Aggregate { argument, .. } => *argument,
+            Self::Pick { argument, .. } => Some(*argument),
+        }
+    }
+
+    pub fn set_argument(&mut self, slot: Slot) {
+        match self {
+            Self::Ranking(_) => {}
+            Self::Aggregate { argument, .. } => *argument = Some(slot),
+            Self::Pick { argument, .. } => *argument = slot,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -198,7 +242,7 @@ impl Plan {
             | Self::Sort { input, .. }
             | Self::Limit { input, .. } => vec![input],
             Self::Join(join) => vec![&join.probe, &join.build],
-            Self::Rank(rank) => vec![&rank.input],
+            Self::Window(window) => vec![&window.input],
             Self::Union { inputs, .. } => inputs.iter().map(|(input, _)| input).collect(),
         }
     }
@@ -210,7 +254,7 @@ impl Plan {
             Self::Input { columns, .. } | Self::Union { columns, .. } => columns.contains(&slot),
             Self::Compute { columns, .. } => columns.iter().any(|(own, _)| *own == slot),
             Self::Aggregate { aggregates, .. } => aggregates.iter().any(|aggregate| aggregate.output == slot),
-            Self::Rank(rank) => rank.functions.iter().any(|(_, own)| *own == slot),
+            Self::Window(window) => window.functions.iter().any(|(_, own)| *own == slot),
             Self::Join(_) | Self::Blank { .. } | Self::Filter { .. } | Self::Sort { .. } | Self::Limit { .. } => false,
         };
         here || self.inputs().iter().any(|input| input.defines(slot))

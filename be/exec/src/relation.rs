@@ -8,11 +8,10 @@ use foldhash::{HashMap, HashSet};
 use staffa_common::{Error, ErrorKind, Result, Value};
 use staffa_segment::Dictionary;
 
-use crate::arrays::identity_coded;
 use crate::execution::Execution;
 use crate::memory::{Charge, MemoryBudget};
 use crate::pipeline::{Emit, Layout, Pipeline, Source};
-use crate::vector::{Batch, Kind, Shape, Values, Vector};
+use crate::vector::{Batch, Kind, Shape, Values, Vector, identity_coded};
 
 const MORSEL_ROWS: usize = 1 << 14;
 /// Held text shares its segments' dictionaries until they come to this much, and is copied from then on.
@@ -23,7 +22,7 @@ pub struct Relation {
     pub rows: Batch,
     /// Shapes are as tight as the rows allow.
     pub layout: Layout,
-    _charges: Vec<Charge>,
+    charges: Vec<Charge>,
 }
 
 /// One thread's batches, each with its place in source order.
@@ -64,17 +63,13 @@ impl Collector {
             return 0;
         }
         let bytes = dictionary.memory_bytes();
-        // Computed text has a dictionary for each batch, and its views may point into buffers of any size.
-        if dictionary.entries() > codes.len() && self.dictionary_bytes + bytes <= MAX_SHARED_BYTES {
+        // A shared dictionary is charged to its owner, such as the cache. Computed text has one for each batch.
+        if dictionary.entries() != codes.len() && self.dictionary_bytes + bytes <= MAX_SHARED_BYTES {
             self.dictionaries.insert(dictionary.id());
             self.dictionary_bytes += bytes;
-            return bytes;
+            return 0;
         }
-        if dictionary.entries() < codes.len() && bytes < MAX_SHARED_BYTES >> 8 {
-            self.dictionaries.insert(dictionary.id());
-            return bytes;
-        }
-        column.values = identity_coded(dictionary.gather(codes).gc());
+        *column = column.clone().detached();
         column.text().1.memory_bytes()
     }
 }
@@ -96,7 +91,7 @@ impl Relation {
         // Each column's pieces are freed as soon as they are joined.
         let mut pieces: Vec<_> = batches.into_iter().map(|(_, batch)| batch.columns.into_iter()).collect();
         let mut relation =
-            Self { rows: Batch { rows, columns: Vec::new() }, layout: Layout::default(), _charges: charges };
+            Self { rows: Batch { rows, columns: Vec::new() }, layout: Layout::default(), charges: charges };
         for (slot, shape) in &layout.0 {
             let column = join_pieces(&pieces.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>(), shape, rows)?;
             relation.add_column(*slot, shape, column);
@@ -108,6 +103,16 @@ impl Relation {
         let shape = exact_shape(&column, shape);
         self.rows.columns.push(column.held_as(&shape.kind));
         self.layout.0.push((slot, shape));
+    }
+
+    pub fn charge(&mut self, charge: Charge) {
+        self.charges.push(charge);
+    }
+
+    /// Keeps `rows`, in that order. Only one column is held twice at a time.
+    pub fn reorder(&mut self, rows: &[u32]) {
+        self.rows.rows = rows.len();
+        self.rows.columns.iter_mut().for_each(|column| *column = column.take(rows));
     }
 
     pub fn column(&self, slot: usize) -> &Vector {
@@ -161,7 +166,7 @@ pub fn exact_shape(column: &Vector, known: &Shape) -> Shape {
     }
 }
 
-fn join_pieces(pieces: &[Vector], shape: &Shape, rows: usize) -> Result<Vector> {
+pub fn join_pieces(pieces: &[Vector], shape: &Shape, rows: usize) -> Result<Vector> {
     fn join<T: Copy, Piece: AsRef<[T]>>(rows: usize, pieces: impl Iterator<Item = Piece>) -> Vec<T> {
         let mut all = Vec::with_capacity(rows);
         pieces.for_each(|piece| all.extend_from_slice(piece.as_ref()));

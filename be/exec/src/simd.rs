@@ -1,4 +1,4 @@
-//! The two kernels that a compiler does not find by itself.
+//! Turns masks into row numbers without branching, and prefetches.
 
 /// For each byte, the positions of its set bits.
 static BIT_POSITIONS: [[u8; 8]; 256] = {
@@ -50,6 +50,16 @@ pub fn append_set_rows(mask: &[u8], first: u32, rows: &mut Vec<u32>) {
         end += usize::from(one);
     }
     rows.truncate(total);
+}
+
+/// Moves the rows whose mask byte is 1 to the front, and counts them.
+pub fn compact(rows: &mut [u32], mask: &[u8]) -> usize {
+    let mut kept = 0;
+    for (position, &keep) in mask.iter().enumerate() {
+        rows[kept] = rows[position];
+        kept += usize::from(keep);
+    }
+    kept
 }
 
 /// Asks for the cache line of `slice[index]` ahead of its use. Any index is allowed.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::BinaryViewArray;
+use arrow::array::{Array, BinaryViewArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use staffa_common::{DataType, Value};
 use staffa_segment::{Dictionary, float_to_ordered};
@@ -145,6 +145,11 @@ impl Shape {
     }
 }
 
+/// Text in which each row has its own dictionary entry.
+pub fn identity_coded(entries: BinaryViewArray) -> Values {
+    Values::Text((0..entries.len() as u32).collect(), Arc::new(Dictionary::new(entries, false)))
+}
+
 pub fn dictionary_of(entries: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Arc<Dictionary> {
     Arc::new(Dictionary::new(BinaryViewArray::from_iter_values(entries), false))
 }
@@ -212,6 +217,17 @@ impl Vector {
             Values::Text(codes, dictionary) => (codes, dictionary),
             _ => unreachable!("the column's shape says that it holds text"),
         }
+    }
+
+    pub fn bytes(&self, row: usize) -> &[u8] {
+        let (codes, dictionary) = self.text();
+        dictionary.values().value(codes[row] as usize)
+    }
+
+    /// The same values, holding on to no text but their own.
+    pub fn detached(self) -> Self {
+        let Values::Text(codes, dictionary) = &self.values else { return self };
+        Self { values: identity_coded(dictionary.gather(codes).gc()), nulls: self.nulls }
     }
 
     /// The same values, held as `kind` asks. They must fit.

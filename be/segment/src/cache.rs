@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use quick_cache::Weighter;
+use quick_cache::{OptionsBuilder, Weighter};
 use quick_cache::sync::Cache;
 use staffa_common::Result;
 
@@ -36,13 +36,16 @@ pub struct BlockCache(Cache<Key, Cached, ByBytes>);
 
 impl BlockCache {
     pub fn new(capacity_bytes: u64) -> Arc<Self> {
-        // The estimate also sets the number of shards. Few shards leave each one room for a large dictionary.
-        const TYPICAL_ENTRY_BYTES: u64 = 1 << 20;
-        Arc::new(Self(Cache::with_weighter(
-            (capacity_bytes / TYPICAL_ENTRY_BYTES + 1) as usize,
-            capacity_bytes,
-            ByBytes,
-        )))
+        const TYPICAL_ENTRY_BYTES: u64 = 128 << 10;
+        // No entry can be larger than a shard, and a dictionary may take hundreds of megabytes.
+        const SHARD_BYTES: u64 = 2 << 30;
+        let options = OptionsBuilder::new()
+            .weight_capacity(capacity_bytes)
+            .estimated_items_capacity((capacity_bytes / TYPICAL_ENTRY_BYTES + 1) as usize)
+            .shards((capacity_bytes / SHARD_BYTES).max(1) as usize)
+            .build()
+            .expect("both capacities are set");
+        Arc::new(Self(Cache::with_options(options, ByBytes, Default::default(), Default::default())))
     }
 
     pub fn used_bytes(&self) -> u64 {

@@ -8,16 +8,13 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{TableScan, TableSource};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
-use futures::{StreamExt, TryStreamExt};
 use staffa_catalog::state::Table;
 use staffa_common::ids::{PartitionId, TableId};
 use staffa_common::schema::TableSchema;
 use staffa_common::{DataType, Result};
 use staffa_exec::plan::{Scan, ScanColumn, Slot};
-use staffa_exec::{Execution, blocking_stream, from_datafusion, read_plainly, to_datafusion};
-use tokio::runtime::Handle;
+use staffa_exec::{Execution, from_datafusion, operator_stream, read_plainly};
 
 /// The hidden column through which `UPDATE` and `DELETE` name the rows that they change.
 pub const ROW_ADDRESS: &str = "__row_address";
@@ -100,12 +97,6 @@ impl PartitionStream for PlainScan {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (scan, schema, execution) = (self.scan.clone(), self.schema.clone(), self.execution.clone());
-        let start = async move {
-            blocking_stream(&Handle::current(), move |emit| read_plainly(&execution, &scan, &schema, emit))
-        };
-        Box::pin(RecordBatchStreamAdapter::new(
-            self.schema.clone(),
-            futures::stream::once(start).flatten().map_err(to_datafusion),
-        ))
+        operator_stream(self.schema.clone(), move |emit| read_plainly(&execution, &scan, &schema, emit))
     }
 }

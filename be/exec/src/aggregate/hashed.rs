@@ -14,6 +14,7 @@ use crate::execution::Execution;
 use crate::keys::{KeyTable, Words, hash_keys};
 use crate::memory::Charge;
 use crate::pipeline::{Emit, Feed, Pipeline, Source};
+use crate::simd::prefetch;
 use crate::vector::{Batch, MAX_BATCH_ROWS, Values};
 
 const PARTITIONS: usize = 256;
@@ -77,7 +78,7 @@ pub fn aggregate(execution: &Arc<Execution>, input: &Pipeline, grouping: Arc<Gro
     let locals = input.drain(execution, new_local, move |local, _, batch| local.add(&shared, &batch))?;
     let (mut runs, mut charges, mut rows) = (Vec::new(), Vec::new(), 0);
     for mut local in locals {
-        let groups = local.table.take();
+        let groups = local.take_groups(&grouping);
         local.set_aside(&grouping, &[groups])?;
         let unfolded = std::mem::take(&mut local.unfolded);
         local.set_aside(&grouping, &unfolded)?;
@@ -90,6 +91,20 @@ pub fn aggregate(execution: &Arc<Execution>, input: &Pipeline, grouping: Arc<Gro
         Feed::new(Finished { grouping, runs, partitions_per_morsel: PARTITIONS / morsels, _charges: charges }),
         rows as u64,
     ))
+}
+
+impl Piece {
+    fn prefetch(&self, rows: Range<usize>) {
+        const ROWS_IN_LINE: usize = 8;
+        for row in rows.take(MAX_BATCH_ROWS / 8).step_by(ROWS_IN_LINE) {
+            self.keys.iter().for_each(|word| prefetch(word, row));
+            for values in self.addends.iter().flatten() {
+                if let Values::Int(values) = values {
+                    prefetch(values, row);
+                }
+            }
+        }
+    }
 }
 
 impl Table {
@@ -106,8 +121,10 @@ impl Table {
     fn of_partitions(grouping: &Grouping, runs: &[Run], partitions: Range<usize>) -> Self {
         let rows = |run: &Run| run.starts[partitions.start] as usize..run.starts[partitions.end] as usize;
         let mut table = Self::new(grouping);
-        table.keys.reserve(runs.iter().map(|run| rows(run).len()).sum::<usize>().min(TABLE_GROUPS / 2));
-        for run in runs {
+        table.keys.reserve(runs.iter().map(|run| rows(run).len()).sum::<usize>().min(TABLE_GROUPS / 4));
+        for (index, run) in runs.iter().enumerate() {
+            // Each run gives only a few lines of memory, too few for the processor to see a stream in.
+            runs.get(index + 1).into_iter().for_each(|next| next.piece.prefetch(rows(next)));
             let rows = rows(run);
             rows.clone()
                 .step_by(MAX_BATCH_ROWS)
@@ -116,16 +133,16 @@ impl Table {
         table
     }
 
-    /// Leaves the table empty.
-    fn take(&mut self) -> Piece {
-        Piece {
-            keys: self.keys.take_keys(),
-            addends: self.lanes.iter_mut().map(|lane| Some(lane.take().into_values())).collect(),
-        }
+    fn into_piece(self) -> Piece {
+        Piece { keys: self.keys.into_keys(), addends: self.lanes.into_iter().map(|lane| Some(lane.into_values())).collect() }
     }
 }
 
 impl Local {
+    fn take_groups(&mut self, grouping: &Grouping) -> Piece {
+        std::mem::replace(&mut self.table, Table::new(grouping)).into_piece()
+    }
+
     fn add(&mut self, grouping: &Grouping, batch: &Batch) -> Result<()> {
         let piece = Piece { keys: grouping.keys(batch)?, addends: grouping.totals.addends(batch) };
         if self.unfolded_budget > 0 {
@@ -143,7 +160,8 @@ impl Local {
             if std::mem::take(&mut self.folded_rows) < 2 * self.table.keys.entries() {
                 self.unfolded_budget = UNFOLDED_ROWS;
             }
-            let groups = self.table.take();
+            let groups = self.take_groups(grouping);
+            self.table.keys.reserve(TABLE_GROUPS - 1);
             self.set_aside(grouping, &[groups])?;
         }
         Ok(())
@@ -159,7 +177,7 @@ impl Local {
         self.runs.push(Run::new(pieces, rows));
         if self.run_rows >= self.refold_at {
             let refold = |partition: usize| {
-                let piece = Table::of_partitions(grouping, &self.runs, partition..partition + 1).take();
+                let piece = Table::of_partitions(grouping, &self.runs, partition..partition + 1).into_piece();
                 let rows = piece.keys[0].len() as u32;
                 Run {
                     piece,

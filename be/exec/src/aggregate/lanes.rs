@@ -7,6 +7,7 @@ use std::ops::Range;
 use arrow::buffer::ScalarBuffer;
 
 use crate::vector::{Values, gather};
+use crate::window::Span;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fold {
@@ -100,11 +101,6 @@ impl Lane {
         if let Self::Wide(_) = self { 16 } else { 8 }
     }
 
-    /// Leaves this lane empty.
-    pub fn take(&mut self) -> Self {
-        each_lane!(self, values => std::mem::take(values))
-    }
-
     pub fn gather(&self, groups: &[u32]) -> Self {
         each_lane!(self, values => gather(values, groups))
     }
@@ -122,6 +118,22 @@ impl Lane {
             Self::Int(values) => Values::Int(ScalarBuffer::from(values)),
             Self::Wide(values) => Values::Wide(ScalarBuffer::from(values)),
             Self::Float(values) => Values::Float(ScalarBuffer::from(values)),
+        }
+    }
+
+    /// Replaces the lane with one total for each frame.
+    pub fn slide(&mut self, fold: Fold, frames: &[Span], addends: Addends) {
+        let (identity, wide_identity) = (fold.identity(), fold.wide_identity());
+        *self = match (&*self, addends, fold) {
+            (_, Addends::Ones, _) => Self::Int(frames.iter().map(|frame| frame.len() as i64).collect()),
+            (Self::Int(_), Addends::Int(values), Fold::Sum) => Self::Int(slide(frames, values, identity, i64::wrapping_add)),
+            (_, Addends::Int(values), Fold::Min) => Self::Int(slide(frames, values, identity, i64::min)),
+            (_, Addends::Int(values), Fold::Max) => Self::Int(slide(frames, values, identity, i64::max)),
+            (_, Addends::Int(values), Fold::Sum) => Self::Wide(slide(frames, values, wide_identity, i128::wrapping_add)),
+            (_, Addends::Wide(values), Fold::Sum) => Self::Wide(slide(frames, values, wide_identity, i128::wrapping_add)),
+            (_, Addends::Wide(values), Fold::Min) => Self::Wide(slide(frames, values, wide_identity, i128::min)),
+            (_, Addends::Wide(values), Fold::Max) => Self::Wide(slide(frames, values, wide_identity, i128::max)),
+            (_, Addends::Float(values), _) => Self::Float(slide(frames, values, 0.0, |sum, value| sum + value)),
         }
     }
 
@@ -167,4 +179,27 @@ fn apply<T: Copy>(lane: &mut [T], groups: Groups, values: impl Iterator<Item = T
         }
         Groups::InOrder(_) => lane.iter_mut().zip(values).for_each(|(total, value)| *total = combine(*total, value)),
     }
+}
+
+/// Folds each frame in constant time on average, and never subtracts, so it serves minimums and keeps floats exact.
+///
+/// A frame is a head, whose suffixes are all folded ahead, and a tail that grows. When the head is used up, the frame
+/// becomes the next head.
+fn slide<Input: Copy, T: Copy + From<Input>>(frames: &[Span], values: &[Input], identity: T, combine: impl Fn(T, T) -> T) -> Vec<T> {
+    let (mut suffixes, mut head_end, mut tail, mut tail_end) = (vec![identity], 0, identity, 0);
+    let total = |frame: &Span| {
+        let (start, end) = (frame.start as usize, frame.end as usize);
+        if start >= end {
+            return identity;
+        }
+        if start > head_end {
+            suffixes.truncate(1);
+            values[start..end].iter().rev().for_each(|&value| suffixes.push(combine(value.into(), suffixes[suffixes.len() - 1])));
+            (head_end, tail, tail_end) = (end, identity, end);
+        }
+        tail = values[tail_end..end].iter().fold(tail, |tail, &value| combine(tail, value.into()));
+        tail_end = end;
+        combine(suffixes[head_end - start], tail)
+    };
+    frames.iter().map(total).collect()
 }

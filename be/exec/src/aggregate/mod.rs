@@ -11,13 +11,15 @@ use arrow::datatypes::SchemaRef;
 use staffa_common::Result;
 
 use self::lanes::{Addends, Groups, Lane};
-use self::totals::Totals;
+use self::totals::{Input, Totals};
 pub use self::totals::sum_overflow;
 use crate::execution::Execution;
 use crate::keys::{KeyEncoder, Purpose, Words};
 use crate::pipeline::{Emit, Feed, Layout, Pipeline};
 use crate::plan::{Aggregate, Slot};
-use crate::vector::{Batch, Shape, Values};
+use crate::relation::Relation;
+use crate::vector::{Batch, Shape, Values, Vector};
+use crate::window::Span;
 
 /// Up to this many possible keys, groups are always found by their place in an array.
 const ALWAYS_DIRECT_KEYS: u64 = 1 << 16;
@@ -43,13 +45,16 @@ pub fn aggregate(
     let shapes: Vec<&Shape> = keys.iter().map(|&slot| input.layout.shape(slot)).collect();
     let encoder = KeyEncoder::new(&shapes, Purpose::Group, &execution.memory)?;
     // An array costs its whole length, so it must not be much longer than the input.
-    let affordable_keys =
-        MAX_DIRECT_KEYS.min(if input.is_filtered { input.max_rows / 16 } else { input.max_rows.saturating_mul(2) });
-    let domain = encoder.domain().filter(|&domain| {
-        domain <= affordable_keys.max(ALWAYS_DIRECT_KEYS.min(input.max_rows.saturating_add(16).saturating_mul(16)))
-    });
+    let affordable_keys = match input.known_rows() {
+        None => ALWAYS_DIRECT_KEYS,
+        Some(rows) => {
+            let scaled = if input.is_filtered { rows / 8 } else { rows.saturating_mul(2) };
+            scaled.min(MAX_DIRECT_KEYS).max(ALWAYS_DIRECT_KEYS.min(rows.saturating_add(16).saturating_mul(16)))
+        }
+    };
+    let domain = encoder.domain().filter(|&domain| domain <= affordable_keys);
     let is_direct = domain.is_some() || encoder.is_dense();
-    let mut totals = Totals::new(aggregates, input, slots, !keys.is_empty())?;
+    let mut totals = Totals::new(aggregates, Input { layout: &input.layout, max_rows: input.max_rows }, slots, !keys.is_empty())?;
     let row_counts = is_direct.then(|| totals.row_count_lane());
     let grouping = Arc::new(Grouping {
         encoder,
@@ -67,6 +72,16 @@ pub fn aggregate(
     let results = aggregates.iter().map(|aggregate| aggregate.output).zip(grouping.totals.shapes().cloned());
     let layout = Layout(key_columns.chain(results).collect());
     Ok(Pipeline { feeds: vec![feed], layout, max_rows: max_groups, is_filtered: false, expands: false })
+}
+
+/// An aggregate over each row's frame.
+pub fn aggregate_frames(aggregate: Aggregate, rows: &Relation, slots: &SchemaRef, frames: &[Span]) -> Result<(Shape, Vector)> {
+    let totals = Totals::new(&[aggregate], Input { layout: &rows.layout, max_rows: frames.len() as u64 }, slots, false)?;
+    let mut lanes = totals.new_lanes(0);
+    for ((lane, plan), addends) in lanes.iter_mut().zip(&totals.lanes).zip(totals.addends(&rows.rows)) {
+        lane.slide(plan.fold, frames, Addends::of(addends.as_ref(), 0..frames.len()));
+    }
+    Ok(totals.shapes().cloned().zip(totals.results(lanes)?).next().expect("there is one aggregate"))
 }
 
 impl Grouping {

@@ -7,7 +7,7 @@ use staffa_segment::ordered_to_float;
 
 use super::lanes::{Fold, Lane};
 use crate::arrays::known_type;
-use crate::pipeline::Pipeline;
+use crate::pipeline::Layout;
 use crate::plan::{Aggregate, AggregateFunction};
 use crate::vector::{Batch, Kind, Shape, Values, Vector, nulls_where};
 
@@ -41,13 +41,20 @@ struct Output {
     shape: Shape,
 }
 
+/// The rows to be aggregated.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub layout: &'a Layout,
+    pub max_rows: u64,
+}
+
 pub struct Totals {
     pub lanes: Vec<LanePlan>,
     outputs: Vec<Output>,
 }
 
 impl Totals {
-    pub fn new(aggregates: &[Aggregate], input: &Pipeline, slots: &SchemaRef, is_grouped: bool) -> Result<Self> {
+    pub fn new(aggregates: &[Aggregate], input: Input, slots: &SchemaRef, is_grouped: bool) -> Result<Self> {
         let mut totals = Self { lanes: Vec::new(), outputs: Vec::new() };
         for aggregate in aggregates {
             let data_type = known_type(slots.field(aggregate.output).data_type())?;
@@ -68,7 +75,7 @@ impl Totals {
         self.lane(Addend::One, Fold::Sum, Lane::Int(Vec::new()))
     }
 
-    fn plan(&mut self, aggregate: &Aggregate, data_type: DataType, input: &Pipeline, is_grouped: bool) -> Output {
+    fn plan(&mut self, aggregate: &Aggregate, data_type: DataType, input: Input, is_grouped: bool) -> Output {
         use AggregateFunction::{Avg, Count, Max, Min, Sum};
         let (function, max_rows) = (aggregate.function, input.max_rows.min(i64::MAX as u64) as i64);
         let position = aggregate.argument.map(|slot| input.layout.position(slot));

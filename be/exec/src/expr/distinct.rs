@@ -11,13 +11,14 @@ use staffa_segment::{BLOCK_ROWS, Dictionary};
 
 use super::like::Contains;
 use super::{Kernel, Scope, stock};
-use crate::keys::PerDictionary;
+use crate::recent::Recent;
 use crate::pipeline::Layout;
 use crate::plan::Expr;
 use crate::relation::exact_shape;
-use crate::vector::{Batch, Shape, Values, Vector};
+use crate::vector::{Batch, Kind, Shape, Values, Vector};
 
 const MAX_TABULATED_INTEGERS: u64 = 1 << 16;
+const MAX_TABULATED_TEXTS: u64 = 1 << 12;
 
 /// The expression over a batch that holds only its column.
 struct OfOneColumn {
@@ -81,11 +82,11 @@ pub fn per_string(scope: &Scope, expr: &Expr, position: usize) -> Result<Kernel>
     let shape = direct.kernel.shape.clone();
     let can_fail =
         expr.exists(|node| Ok(node.is::<ScalarFunctionExpr>() || super::cast_operand(node).is_some())).unwrap_or(true);
-    let memos = PerDictionary::<Memo>::default();
+    let memos = Recent::<Memo>::default();
     Ok(Kernel::new(shape, can_fail, move |batch| {
         let column = &batch.columns[position];
         let (codes, dictionary) = column.text();
-        let memo = memos.get(dictionary, Memo::default);
+        let memo = memos.get(dictionary.id(), Memo::default);
         // A large dictionary is worth evaluating only if the scan looks like reading most of it.
         let seen = memo.rows_seen.fetch_add(batch.rows, Relaxed) + batch.rows;
         let pays = seen > dictionary.entries() || (batch.rows == BLOCK_ROWS && seen * 64 > dictionary.entries());
@@ -122,7 +123,10 @@ fn tabulate_strings(direct: &OfOneColumn, search: Option<&Contains>, dictionary:
 /// `None` unless the column has few enough possible values. The result's shape is then exact.
 pub fn per_integer(scope: &Scope, expr: &Expr, position: usize) -> Result<Option<Kernel>> {
     let column = &scope.layout.0[position].1;
-    let is_narrow = |&(min, max): &(i64, i64)| max.abs_diff(min) < MAX_TABULATED_INTEGERS.min(scope.max_rows / 8);
+    // Text can be long, and values that no row has would be built too.
+    let is_text = matches!(Shape::of_type(scope.type_of(expr)?).kind, Kind::Text(_));
+    let most = if is_text || scope.max_rows == u64::MAX { MAX_TABULATED_TEXTS } else { MAX_TABULATED_INTEGERS };
+    let is_narrow = |&(min, max): &(i64, i64)| max.abs_diff(min) < most.min(scope.max_rows / 8);
     let Some((min, max)) = column.range().filter(is_narrow) else { return Ok(None) };
     let direct = OfOneColumn::new(scope, expr, position)?;
     let Ok(results) = direct.evaluate(Vector::int((min..=max).collect(), None)) else { return Ok(None) };

@@ -1,19 +1,22 @@
 //! Finds the build rows that have a given key.
 
-use std::sync::Arc;
+use std::ops::Range;
 
 use staffa_common::Result;
 
 use crate::keys::{KeyEncoder, KeyTable, Purpose};
-use crate::memory::{Charge, MemoryBudget};
+use crate::execution::Execution;
+use crate::memory::Charge;
 use crate::plan::Slot;
 use crate::relation::Relation;
 use crate::simd::set_rows;
-use crate::vector::{Vector, gather};
+use crate::vector::{MAX_BATCH_ROWS, Vector, gather};
 
 /// A ranked bitmap may be this long whatever it holds, and longer at this many bits a row.
 const FREE_BITS: u64 = 1 << 16;
 const BITS_PER_ROW: u64 = 256;
+/// A key's rows are copied this many at a time and then cut, which saves a mispredicted loop.
+const SHORT_RUN: usize = 8;
 
 /// Numbers the distinct keys.
 enum Numbering {
@@ -43,11 +46,12 @@ pub struct JoinIndex {
 }
 
 impl JoinIndex {
-    pub fn new(build: &Relation, keys: &[Slot], null_is_key: bool, budget: &Arc<MemoryBudget>) -> Result<Self> {
+    pub fn new(build: &Relation, keys: &[Slot], null_is_key: bool, execution: &Execution) -> Result<Self> {
+ let budget = &execution.memory;
         let shapes: Vec<_> = keys.iter().map(|&slot| build.layout.shape(slot)).collect();
         let encoder = KeyEncoder::new(&shapes, Purpose::Join { null_is_key }, budget)?;
         let count = build.rows.rows;
-        let dense_domain = encoder.domain().filter(|&domain| domain <= FREE_BITS + count as u64 * BITS_PER_ROW);
+        let dense_domain = encoder.domain().filter(|&domain| is_dense(domain, count));
         let numbering_bytes = dense_domain.map_or(count * (16 + encoder.words() * 8), |domain| domain as usize / 4);
         let charge = Charge::of(budget, numbering_bytes + count * (16 + encoder.words() * 8))?;
 
@@ -69,7 +73,8 @@ impl JoinIndex {
                 let mut table = KeyTable::new(encoder.words());
                 table.reserve(keyed_rows.len());
                 for words in words {
-                    numbers.extend(table.insert(&words?));
+                    execution.check_cancelled()?;
+numbers.extend(table.insert(&words?));
                 }
                 let distinct = table.entries();
                 (Numbering::Hashed(table), distinct)
@@ -101,34 +106,66 @@ impl JoinIndex {
         })
     }
 
-    /// Calls `pairs` with probe rows and the build row that each meets, at most `limit` at a time.
+    /// Calls `pairs` with probe rows and the build row that each meets, a batch at a time. Of a key's build rows,
+    /// only those at `ranks` are paired.
     pub fn for_each_pairing(
         &self,
-        matched: &[u32],
+        found: &[u32],
         numbers: &[u32],
-        limit: usize,
+        ranks: Range<usize>,
         mut pairs: impl FnMut(&[u32], &[u32]) -> Result<()>,
     ) -> Result<()> {
+        const PAIRS: usize = MAX_BATCH_ROWS / 2;
+        
         let (starts, rows) = match &self.rows {
-            _ if matched.is_empty() => return Ok(()),
-            RowsByKey::Same => return pairs(matched, numbers),
-            RowsByKey::Unique(rows) => return pairs(matched, &gather(rows, numbers)),
+            _ if found.is_empty() => return Ok(()),
+            RowsByKey::Same => return pairs(found, numbers),
+            RowsByKey::Unique(rows) => return pairs(found, &gather(rows, numbers)),
             RowsByKey::Many { starts, rows } => (starts, rows),
         };
-        let (mut probe_rows, mut build_rows) = (Vec::with_capacity(limit), Vec::with_capacity(limit));
-        for (&probe_row, &number) in matched.iter().zip(numbers) {
-            for &build_row in &rows[starts[number as usize] as usize..starts[number as usize + 1] as usize] {
-                if probe_rows.len() == limit {
-                    pairs(&probe_rows, &build_rows)?;
-                    probe_rows.clear();
-                    build_rows.clear();
+        let (mut probe_rows, mut build_rows, mut filled) = (vec![0; PAIRS + SHORT_RUN], vec![0; PAIRS + SHORT_RUN], 0);
+        for (&probe_row, &number) in found.iter().zip(numbers) {
+            let (first, end) = (starts[number as usize] as usize, starts[number as usize + 1] as usize);
+            let (mut next, end) = (first + ranks.start, end.min(first.saturating_add(ranks.end)));
+            while next < end {
+                probe_rows[filled..][..SHORT_RUN].fill(probe_row);
+                build_rows[filled..][..SHORT_RUN].copy_from_slice(&rows[next..][..SHORT_RUN]);
+                filled += SHORT_RUN.min(end - next);
+                next += SHORT_RUN;
+                if filled >= PAIRS {
+                    pairs(&probe_rows[..filled], &build_rows[..filled])?;
+                    filled = 0;
                 }
-                probe_rows.push(probe_row);
-                build_rows.push(build_row);
             }
         }
-        pairs(&probe_rows, &build_rows)
+        if filled == 0 { Ok(()) } else { pairs(&probe_rows[..filled], &build_rows[..filled]) }
     }
+
+    /// The first build row of a key.
+    pub fn first_row(&self, number: u32) -> u32 {
+        match &self.rows {
+            RowsByKey::Same => number,
+            RowsByKey::Unique(rows) => rows[number as usize],
+            RowsByKey::Many { starts, rows } => rows[starts[number as usize] as usize],
+        }
+    }
+}
+
+fn is_dense(domain: u64, rows: usize) -> bool {
+    domain <= FREE_BITS + rows as u64 * BITS_PER_ROW
+}
+
+/// An index on one of several keys, if that key is dense and leaves few rows for the others to tell apart.
+/// It needs no hashing, and keeps the order of rows that come sorted.
+pub fn index_on_one_key(build: &Relation, keys: &[Slot], execution: &Execution) -> Result<Option<(usize, JoinIndex)>> {
+    const MAX_MATCHES: u64 = 8;
+    const CACHED_ROWS: usize = 1 << 14;
+    let rows = build.rows.rows;
+    let spans = keys.iter().enumerate().filter_map(|(key, &slot)| Some((key, build.layout.shape(slot).range()?)));
+    let usable = spans.map(|(key, (min, max))| (key, max.abs_diff(min))).filter(|&(_, span)| is_dense(span, rows) && span >= rows as u64 / MAX_MATCHES);
+    let Some((key, _)) = usable.max_by_key(|&(_, span)| span).filter(|_| keys.len() > 1 && rows > CACHED_ROWS) else { return Ok(None) };
+    let index = JoinIndex::new(build, &keys[key..=key], false, execution)?;
+    Ok((index.max_matches <= MAX_MATCHES).then_some((key, index)))
 }
 
 fn ranked_bitmap(keys: &[Vec<u64>], domain: u64) -> (Vec<u64>, usize) {
@@ -165,7 +202,7 @@ fn rows_by_key(numbers: &[u32], keyed_rows: &[u32], distinct: usize) -> (RowsByK
         *start = end;
     }
     // Filling each key's stretch from its end leaves `starts` at its beginning.
-    let mut rows = vec![0; numbers.len()];
+    let mut rows = vec![0; numbers.len() + SHORT_RUN];
     for (&number, &row) in numbers.iter().zip(keyed_rows).rev() {
         starts[number as usize] -= 1;
         rows[starts[number as usize] as usize] = row;

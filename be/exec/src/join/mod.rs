@@ -3,20 +3,24 @@
 mod index;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::Operator as Comparison;
+use datafusion::physical_expr::conjunction_opt;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column};
 use staffa_common::{Result, Value};
 
-use self::index::JoinIndex;
+use self::index::{JoinIndex, index_on_one_key};
 use crate::execution::Execution;
 use crate::expr::{Kernel, Scope};
 use crate::pipeline::{Emit, Feed, Layout, Operator, Pipeline, Source};
 use crate::plan::{Expr, Join, JoinKind, Keep, NullKeys, Slot, slots_of};
 use crate::relation::Relation;
 use crate::simd::set_rows;
-use crate::vector::{Batch, MAX_BATCH_ROWS, Shape, Vector, gather};
+use crate::vector::{Batch, Shape, Vector, gather};
 
 /// Where a column of the output comes from.
 #[derive(Clone, Copy)]
@@ -44,14 +48,25 @@ pub fn join(
     execution: &Arc<Execution>,
     slots: &SchemaRef,
     plan: &Join,
-    residual: Option<Expr>,
+    mut residual: Option<Expr>,
     build: Relation,
     mut probe: Pipeline,
     needed: &BTreeSet<Slot>,
 ) -> Result<Pipeline> {
     let kind = plan.kind;
     let build_keys: Vec<Slot> = plan.keys.iter().map(|&(_, slot)| slot).collect();
-    let index = JoinIndex::new(&build, &build_keys, plan.nulls == NullKeys::MatchEachOther, &execution.memory)?;
+    let mut keys = plan.keys.clone();
+    let on_one_key = (plan.nulls == NullKeys::NeverMatch).then(|| index_on_one_key(&build, &build_keys, execution)).transpose()?;
+    let index = match on_one_key.flatten() {
+        Some((key, index)) => {
+            let column = |slot: Slot| Arc::new(Column::new(slots.field(slot).name(), slot));
+            let indexed = keys.remove(key);
+            let equal = |(probe, build)| Arc::new(BinaryExpr::new(column(probe), Comparison::Eq, column(build))) as Expr;
+            residual = conjunction_opt(std::mem::replace(&mut keys, vec![indexed]).into_iter().map(equal).chain(residual));
+            index
+        }
+        None => JoinIndex::new(&build, &build_keys, plan.nulls == NullKeys::MatchEachOther, execution)?,
+    };
     let locate = |slot: Slot| match probe.layout.find(slot) {
         Some(position) => (Origin::Probe(position), probe.layout.0[position].1.clone()),
         None => (Origin::Build(build.layout.position(slot)), build.layout.shape(slot).clone()),
@@ -76,7 +91,7 @@ pub fn join(
     let joiner = Arc::new(Joiner {
         kind,
         nulls: plan.nulls,
-        probe_keys: probe.layout.positions(plan.keys.iter().map(|&(slot, _)| slot)),
+        probe_keys: probe.layout.positions(keys.iter().map(|&(slot, _)| slot)),
         build_matched: (0..tracked_rows).map(|_| AtomicU8::new(0)).collect(),
         build_has_null_key: build_keys.iter().any(|&slot| build.layout.shape(slot).nullable),
         execution: execution.clone(),
@@ -111,6 +126,42 @@ impl Joiner {
         Batch { rows: probe_rows.len(), columns: origins.map(column).collect() }
     }
 
+    /// Returns whether the row had not matched before.
+    fn mark_build_row(&self, row: u32) -> bool {
+        // Writing only what changes keeps threads from taking each other's cache lines.
+        let flag = &self.build_matched[row as usize];
+        let is_new = flag.load(Relaxed) == 0;
+        if is_new {
+            flag.store(1, Relaxed);
+        }
+        is_new
+    }
+
+    /// Pairs probe rows with their keys' build rows at `ranks`, and notes or gives out the pairs that pass the residual.
+    fn meet(&self, probe: &Batch, found: &[u32], numbers: &[u32], ranks: Range<usize>, matched: &mut [u8], emit: Emit) -> Result<()> {
+        self.index.for_each_pairing(found, numbers, ranks, |probe_rows, build_rows| {
+            if self.index.max_matches > 1 {
+                self.execution.check_cancelled()?;
+            }
+            let mut passing = None;
+            if let Some((kernel, origins)) = &self.residual {
+                let kept = kernel.evaluate(&self.pair_columns(origins.iter().copied(), probe, probe_rows, build_rows))?.true_rows();
+                passing = Some((gather(probe_rows, &kept), gather(build_rows, &kept)));
+            }
+            let (probe_rows, build_rows) = passing.as_ref().map_or((probe_rows, build_rows), |(probe, build)| (probe, build));
+            if self.kind.probe != Keep::None {
+                probe_rows.iter().for_each(|&row| matched[row as usize] = 1);
+            }
+            if self.kind.build != Keep::None {
+                build_rows.iter().for_each(|&row| _ = self.mark_build_row(row));
+            }
+            if !self.kind.pairs || probe_rows.is_empty() {
+                return Ok(());
+            }
+            emit(self.pair_columns(self.output.iter().map(|(origin, _)| *origin), probe, probe_rows, build_rows))
+        })
+    }
+
     /// Gives out the rows of one side that `keep` asks for, with NULLs for the other side.
     fn emit_alone(&self, side: &Batch, is_probe: bool, keep: Keep, matched: &[u8], emit: Emit) -> Result<()> {
         let rows = match keep {
@@ -143,42 +194,26 @@ impl Operator for Probe {
         let joiner = &*self.0;
         let kind = joiner.kind;
         let keys: Vec<&Vector> = joiner.probe_keys.iter().map(|&position| &batch.columns[position]).collect();
-        let (found, numbers) = joiner.index.find(&keys, batch.rows)?;
+        let (mut found, mut numbers) = joiner.index.find(&keys, batch.rows)?;
         let mut matched = vec![0; if kind.probe == Keep::None { 0 } else { batch.rows }];
-        if !kind.pairs && kind.build == Keep::None && joiner.residual.is_none() {
-            found.iter().for_each(|&row| matched[row as usize] = 1);
-        } else {
-            joiner.index.for_each_pairing(&found, &numbers, MAX_BATCH_ROWS / 2, |probe_rows, build_rows| {
-                if joiner.index.max_matches > 1 {
-                    joiner.execution.check_cancelled()?;
+        match (kind.pairs, kind.build, &joiner.residual) {
+            (false, Keep::None, None) => found.iter().for_each(|&row| matched[row as usize] = 1),
+            // One match is enough, so each round tries more of the candidates of the rows that have none yet.
+            (false, Keep::None, Some(_)) => {
+                let mut ranks = 0..2;
+                while !found.is_empty() && (ranks.start as u64) < joiner.index.max_matches {
+                    joiner.meet(&batch, &found, &numbers, ranks.clone(), &mut matched, emit)?;
+                    (found, numbers) = found.iter().zip(&numbers).filter(|(row, _)| matched[**row as usize] == 0).unzip();
+                    ranks = ranks.end..ranks.end * 4;
                 }
-                let mut passing = None;
-                if let Some((kernel, origins)) = &joiner.residual {
-                    let kept = kernel
-                        .evaluate(&joiner.pair_columns(origins.iter().copied(), &batch, probe_rows, build_rows))?
-                        .true_rows();
-                    passing = Some((gather(probe_rows, &kept), gather(build_rows, &kept)));
-                }
-                let (probe_rows, build_rows) =
-                    passing.as_ref().map_or((probe_rows, build_rows), |(probe, build)| (probe, build));
-                if kind.probe != Keep::None {
-                    probe_rows.iter().for_each(|&row| matched[row as usize] = 1);
-                }
-                if kind.build != Keep::None {
-                    // Writing only what changes keeps threads from taking each other's cache lines.
-                    let flags = build_rows.iter().map(|&row| &joiner.build_matched[row as usize]);
-                    flags.filter(|flag| flag.load(Relaxed) == 0).for_each(|flag| flag.store(1, Relaxed));
-                }
-                if kind.pairs && !probe_rows.is_empty() {
-                    emit(joiner.pair_columns(
-                        joiner.output.iter().map(|(origin, _)| *origin),
-                        &batch,
-                        probe_rows,
-                        build_rows,
-                    ))?;
-                }
-                Ok(())
-            })?;
+            }
+            // All of a key's build rows match together, so only the first probe row with that key has work to do.
+            (false, _, None) => {
+                let is_first = |number: &u32| joiner.mark_build_row(joiner.index.first_row(*number));
+                (found, numbers) = found.iter().zip(&numbers).filter(|(_, number)| is_first(number)).unzip();
+                joiner.meet(&batch, &found, &numbers, 0..usize::MAX, &mut matched, emit)?;
+            }
+            _ => joiner.meet(&batch, &found, &numbers, 0..usize::MAX, &mut matched, emit)?,
         }
         if joiner.nulls == NullKeys::MatchAnything && joiner.build.rows.rows > 0 {
             keys[0].null_rows().for_each(|row| matched[row] = 1);

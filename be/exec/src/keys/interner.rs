@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_segment::Dictionary;
 
-use super::PerDictionary;
+use crate::recent::Recent;
 use crate::memory::{Charge, MemoryBudget};
 use crate::simd::prefetch;
 
@@ -29,7 +29,7 @@ pub struct Interner {
     shards: Vec<RwLock<Shard>>,
     next_id: AtomicU32,
     hasher: RandomState,
-    memos: PerDictionary<Vec<AtomicU32>>,
+    memos: Recent<Vec<AtomicU32>>,
     finished: OnceLock<Arc<Dictionary>>,
 }
 
@@ -56,7 +56,7 @@ impl Interner {
             shards: (0..SHARDS).map(shard).map(RwLock::new).collect(),
             next_id: AtomicU32::new(0),
             hasher: RandomState::default(),
-            memos: PerDictionary::default(),
+            memos: Recent::default(),
             finished: OnceLock::new(),
         }
     }
@@ -68,7 +68,7 @@ impl Interner {
 
     /// The id of each code. New strings are added if `add` is set; nothing may be added after a lookup without it.
     pub fn ids(&self, codes: &[u32], dictionary: &Dictionary, add: bool) -> Result<Vec<u32>> {
-        let memo = self.memos.get(dictionary, || (0..dictionary.entries()).map(|_| AtomicU32::new(UNKNOWN)).collect());
+        let memo = self.memos.get(dictionary.id(), || (0..dictionary.entries()).map(|_| AtomicU32::new(UNKNOWN)).collect());
         let recall = || codes.iter().map(|&code| memo[code as usize].load(Relaxed).wrapping_sub(1)).collect::<Vec<_>>();
         let ids = recall();
         if !ids.contains(&u32::MAX) {

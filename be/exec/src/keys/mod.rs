@@ -2,9 +2,7 @@
 
 mod encoder;
 mod interner;
-mod memo;
 mod table;
 
 pub use encoder::{KeyEncoder, Purpose, Words};
-pub use memo::PerDictionary;
 pub use table::{KeyTable, hash_keys};

@@ -1,8 +1,9 @@
 //! The hash table behind groups and joins. It numbers distinct keys from 0, in order of arrival.
 
+use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 
-use crate::simd::prefetch;
+use crate::simd::{compact, prefetch};
 
 /// Past this many slots the table has left the second-level cache, and lookups prefetch.
 const CACHED_SLOTS: usize = 1 << 17;
@@ -25,52 +26,47 @@ pub fn hash_keys<Word: AsRef<[u64]>>(words: &[Word]) -> Vec<u64> {
 }
 
 pub struct KeyTable {
-    /// A key's number plus one. Zero is empty.
+    /// A key's place in `keys`. Zero is empty.
     slots: Vec<u32>,
-    /// The keys by number, word by word.
+    /// Word by word. The first key is a dummy, so that an empty slot can be followed like any other.
     keys: Vec<Vec<u64>>,
+}
+
+/// Partitions are chosen by a hash's top byte, so slots are chosen by the bits below it.
+#[inline(always)]
+fn home(hash: u64, mask: usize) -> usize {
+    (hash >> 24) as usize & mask
 }
 
 impl KeyTable {
     pub fn new(words: usize) -> Self {
-        Self { slots: Vec::new(), keys: vec![Vec::new(); words] }
+        Self { slots: vec![0], keys: vec![vec![0]; words] }
     }
 
     pub fn entries(&self) -> usize {
-        self.keys[0].len()
+        self.keys[0].len() - 1
     }
 
     /// The keys by number.
-    pub fn into_keys(self) -> Vec<Vec<u64>> {
+    pub fn into_keys(mut self) -> Vec<Vec<u64>> {
+        self.keys.iter_mut().for_each(|keys| _ = keys.remove(0));
         self.keys
-    }
-
-    /// Empties the table, and gives its keys by number.
-    pub fn take_keys(&mut self) -> Vec<Vec<u64>> {
-        self.slots.fill(0);
-        self.keys.iter_mut().map(std::mem::take).collect()
-    }
-
-    /// Partitions are chosen by a hash's top byte, so slots are chosen by the bits below it.
-    #[inline(always)]
-    fn home(hash: u64, mask: usize) -> usize {
-        (hash >> 24) as usize & mask
     }
 
     pub fn reserve(&mut self, more: usize) {
         let wanted = self.entries() + more;
-        if wanted * 2 <= self.slots.len() {
+        if wanted * 2 < self.slots.len() {
             return;
         }
         // While it fits the cache, a sparser table saves mispredicted branches.
-        let capacity = (wanted * 2).max((wanted * 4).min(CACHED_SLOTS)).next_power_of_two();
+        let capacity = (wanted * 2 + 1).max((wanted * 8).min(CACHED_SLOTS)).next_power_of_two();
         self.slots = vec![0; capacity];
-        for (hash, number) in hash_keys(&self.keys).into_iter().zip(1..) {
-            let mut position = Self::home(hash, capacity - 1);
+        for (hash, place) in hash_keys(&self.keys).into_iter().zip(0..).skip(1) {
+            let mut position = home(hash, capacity - 1);
             while self.slots[position] != 0 {
                 position = (position + 1) & (capacity - 1);
             }
-            self.slots[position] = number;
+            self.slots[position] = place;
         }
     }
 
@@ -78,87 +74,71 @@ impl KeyTable {
     pub fn insert<Word: AsRef<[u64]>>(&mut self, words: &[Word]) -> Vec<u32> {
         let hashes = hash_keys(words);
         self.reserve(hashes.len());
-        let first = self.entries();
+        let first = self.keys[0].len();
         // Room for every row lets the loop store a key without asking for capacity.
         self.keys.iter_mut().for_each(|keys| keys.resize(first + hashes.len(), 0));
-        let (numbers, entries) = match (&mut self.keys[..], words) {
-            ([keys], [word]) => {
-                let (keys, word) = (&mut keys[..], word.as_ref());
-                let same = |keys: &[u64], number: usize, row: usize| keys[number] == word[row];
-                insert_rows(&mut self.slots, keys, first, &hashes, same, |keys, number, row| keys[number] = word[row])
-            }
-            (keys, _) => {
-                let same = |keys: &[Vec<u64>], number: usize, row: usize| is_same(keys, number, words, row);
-                let store = |keys: &mut [Vec<u64>], number: usize, row: usize| {
-                    keys.iter_mut().zip(words).for_each(|(keys, word)| keys[number] = word.as_ref()[row]);
-                };
-                insert_rows(&mut self.slots, keys, first, &hashes, same, store)
-            }
+        let mut pairs: Vec<_> = self.keys.iter_mut().zip(words).map(|(keys, word)| (&mut keys[..], word.as_ref())).collect();
+        let (numbers, end) = match &mut pairs[..] {
+            [(keys, word)] => insert_rows(&mut self.slots, &mut [(keys, word)], first, &hashes),
+            [(keys, word), (more_keys, more_word)] => insert_rows(&mut self.slots, &mut [(keys, word), (more_keys, more_word)], first, &hashes),
+            any => insert_rows(&mut self.slots, any, first, &hashes),
         };
-        self.keys.iter_mut().for_each(|keys| keys.truncate(entries));
+        self.keys.iter_mut().for_each(|keys| keys.truncate(end));
         numbers
     }
 
     /// Keeps those of `rows` whose key is in the table, and gives each one's number.
     pub fn find(&self, words: &[Vec<u64>], rows: &mut Vec<u32>) -> Vec<u32> {
-        let hashes = hash_keys(words);
-        let mask = self.slots.len().wrapping_sub(1);
-        if self.slots.len() > CACHED_SLOTS {
-            rows.iter().for_each(|&row| prefetch(&self.slots, Self::home(hashes[row as usize], mask)));
-            let candidate = |row: u32| self.slots[Self::home(hashes[row as usize], mask)].wrapping_sub(1) as usize;
-            rows.iter().for_each(|&row| prefetch(&self.keys[0], candidate(row)));
+        let (hashes, slots, mask) = (hash_keys(words), &self.slots[..], self.slots.len() - 1);
+        let mut positions: Vec<usize> = rows.iter().map(|&row| home(hashes[row as usize], mask)).collect();
+        // Each pass is a loop with no branch on the data, so its cache misses overlap.
+        let mut places: Vec<u32> = positions.iter().map(|&position| slots[position]).collect();
+        let mut differs = vec![0u8; rows.len()];
+        for (keys, word) in self.keys.iter().zip(words) {
+            let candidates = differs.iter_mut().zip(&places).zip(rows.iter());
+            candidates.for_each(|((differs, &place), &row)| *differs |= u8::from((keys[place as usize] != word[row as usize]) & (place != 0)));
         }
-        let mut numbers = Vec::with_capacity(rows.len());
-        rows.retain(|&row| {
-            let mut position = Self::home(hashes[row as usize], mask);
-            while let Some(&slot @ 1..) = self.slots.get(position) {
-                if is_same(&self.keys, slot as usize - 1, words, row as usize) {
-                    numbers.push(slot - 1);
-                    return true;
-                }
-                position = (position + 1) & mask;
+        for at in crate::simd::set_rows(&differs).into_iter().map(|at| at as usize) {
+            let is_other = |place: u32| self.keys.iter().zip(words).any(|(keys, word)| keys[place as usize] != word[rows[at] as usize]);
+            while places[at] != 0 && is_other(places[at]) {
+                positions[at] = (positions[at] + 1) & mask;
+                places[at] = slots[positions[at]];
             }
-            false
-        });
-        numbers
+        }
+        let is_found: Vec<u8> = places.iter().map(|&place| u8::from(place != 0)).collect();
+        let found = compact(rows, &is_found);
+        rows.truncate(found);
+        compact(&mut places, &is_found);
+        places[..found].iter().map(|place| place - 1).collect()
     }
 }
 
+/// Takes the table's keys and the rows' for each word. Gives each row's number, and the new end of the keys.
+///
+/// Whether a key is new cannot be predicted, so both cases take the same steps. Only a collision branches.
 #[inline(always)]
-fn is_same<Word: AsRef<[u64]>>(keys: &[Vec<u64>], number: usize, words: &[Word], row: usize) -> bool {
-    keys.iter().zip(words).all(|(keys, word)| keys[number] == word.as_ref()[row])
-}
-
-/// Gives each row's number, and the new count of entries.
-#[inline(always)]
-fn insert_rows<Keys: ?Sized>(
-    slots: &mut [u32],
-    keys: &mut Keys,
-    mut entries: usize,
-    hashes: &[u64],
-    same: impl Fn(&Keys, usize, usize) -> bool,
-    store: impl Fn(&mut Keys, usize, usize),
-) -> (Vec<u32>, usize) {
-    let mask = slots.len().wrapping_sub(1);
+fn insert_rows(slots: &mut [u32], words: &mut [(&mut [u64], &[u64])], mut end: usize, hashes: &[u64]) -> (Vec<u32>, usize) {
+    let mask = slots.len() - 1;
     let is_large = slots.len() > CACHED_SLOTS;
     let mut numbers = vec![0; hashes.len()];
     for (row, (number, &hash)) in numbers.iter_mut().zip(hashes).enumerate() {
         if is_large && let Some(&ahead) = hashes.get(row + LOOKAHEAD) {
-            prefetch(slots, KeyTable::home(ahead, mask));
+            prefetch(slots, home(ahead, mask));
         }
-        let mut position = KeyTable::home(hash, mask);
-        *number = loop {
-            match slots[position] {
-                0 => {
-                    store(keys, entries, row);
-                    entries += 1;
-                    slots[position] = entries as u32;
-                    break entries as u32 - 1;
-                }
-                slot if same(keys, slot as usize - 1, row) => break slot - 1,
-                _ => position = (position + 1) & mask,
+        let mut position = home(hash, mask);
+        let place = loop {
+            let place = slots[position] as usize;
+            let difference = words.iter().fold(0, |difference, (keys, word)| difference | (keys[place] ^ word[row]));
+            if select_unpredictable(place == 0, 0, difference) == 0 {
+                break place;
             }
+            position = (position + 1) & mask;
         };
+        words.iter_mut().for_each(|(keys, word)| keys[end] = word[row]);
+        let settled = select_unpredictable(place == 0, end, place);
+        end += usize::from(place == 0);
+        slots[position] = settled as u32;
+        *number = settled as u32 - 1;
     }
-    (numbers, entries)
+    (numbers, end)
 }

@@ -1,6 +1,6 @@
 //! A scan's columns: their shapes, and their vectors for the rows of one page.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use staffa_common::{DataType, Result, Value};
 use staffa_segment::{
@@ -9,6 +9,7 @@ use staffa_segment::{
 
 use super::prune::Candidate;
 use crate::plan::ScanColumn;
+use crate::recent::Recent;
 use crate::vector::{Kind, Shape, Values, Vector, nulls_where};
 
 /// Dictionaries of up to this many entries in all are read at the start, so that keys on them pack tightly.
@@ -93,6 +94,9 @@ impl Rows<'_> {
     }
 }
 
+/// One column's dictionaries for the parts being read, since the cache may have no room for them.
+pub type HeldDictionaries = Recent<OnceLock<Result<Arc<Dictionary>>>>;
+
 /// One page of one column.
 pub enum ColumnPage<'a> {
     Stored {
@@ -108,7 +112,7 @@ pub enum ColumnPage<'a> {
 }
 
 impl<'a> ColumnPage<'a> {
-    pub fn open(column: &'a ScanColumn, shape: &Shape, candidate: &Candidate, page: usize) -> Result<Self> {
+    pub fn open(column: &'a ScanColumn, shape: &Shape, held: &HeldDictionaries, candidate: &Candidate, page: usize) -> Result<Self> {
         let ScanColumn::Stored(column) = column else {
             return Ok(Self::RowAddress {
                 first: pack_row_address(candidate.bucket, candidate.index, (page * PAGE_ROWS) as u32),
@@ -120,7 +124,10 @@ impl<'a> ColumnPage<'a> {
         let dictionary = match &shape.kind {
             // The cache may since have dropped the dictionary that the shape names, and a second read is another one.
             Kind::Text(Some(known)) if known.len() == 1 => Some(known[0].clone()),
-            Kind::Text(_) => Some(segment.dictionary(meta)?),
+            Kind::Text(_) => {
+                let part = pack_row_address(candidate.bucket, candidate.index, 0) as u64;
+                Some(held.get(part, OnceLock::new).get_or_init(|| segment.dictionary(meta)).clone()?)
+            }
             _ => None,
         };
         let values = segment.page(meta, Stream::Values, page)?;

@@ -10,7 +10,7 @@ use super::columns::{ColumnPage, Rows};
 use super::prune::Candidate;
 use super::sieve::{PartTest, Test};
 use crate::pipeline::Emit;
-use crate::simd::append_set_rows;
+use crate::simd::{append_set_rows, compact};
 use crate::vector::{Batch, Vector};
 
 /// An optional test that passes more than this is tried only on a page's first block, to see whether that changed.
@@ -194,7 +194,7 @@ impl<'a> Cursor<'a> {
             let page = match &mut buffers.columns[position] {
                 Some(page) => page,
                 unopened => {
-                    unopened.insert(ColumnPage::open(&scanner.columns[position], shape, self.candidate, self.page)?)
+                    unopened.insert(ColumnPage::open(&scanner.columns[position], shape, &scanner.dictionaries[position], self.candidate, self.page)?)
                 }
             };
             columns.push(decoded[position].get_or_insert_with(|| page.read(shape, rows, &mut buffers.scratch)).clone());
@@ -203,12 +203,3 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Moves the rows whose mask byte is 1 to the front, and counts them.
-fn compact(rows: &mut [u32], mask: &[u8]) -> usize {
-    let mut kept = 0;
-    for (position, &keep) in mask.iter().enumerate() {
-        rows[kept] = rows[position];
-        kept += usize::from(keep);
-    }
-    kept
-}

@@ -52,6 +52,7 @@ pub struct Scanner {
     morsels: Vec<(usize, usize)>,
     /// Every column that is tested or given out.
     columns: Vec<ScanColumn>,
+    dictionaries: Vec<columns::HeldDictionaries>,
     layout: Layout,
     output: Vec<usize>,
     sieve: Sieve,
@@ -111,7 +112,8 @@ impl Scanner {
         let morsels = candidates.iter().enumerate().flat_map(pages).collect();
         let report = ScanReport { pruning, blocks_read: 0.into(), runtime_filters: sieve.runtime_filters() };
         let candidates = candidates.into_iter().map(|candidate| (candidate, OnceLock::new())).collect();
-        Ok(Self { candidates, morsels, columns, layout, output, sieve, report: Arc::new(report) })
+        let dictionaries = columns.iter().map(|_| Default::default()).collect();
+        Ok(Self { candidates, morsels, columns, dictionaries, layout, output, sieve, report: Arc::new(report) })
     }
 
     /// Gives no columns, and leaves out the filters that wait for a subquery's value.

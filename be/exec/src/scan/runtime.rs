@@ -56,7 +56,10 @@ impl KeySet {
             if is_bitmap { span as usize / 64 + 2 } else { (keys.len() * BLOOM_BITS_PER_KEY / 64).next_power_of_two() };
         let mut set = Self { min, max, words: vec![0; words], is_bitmap };
         for &key in keys {
-            let (word, bits) = if is_bitmap { set.bitmap_place(key) } else { set.bloom_place(key) };
+            let (word, bits) = match is_bitmap {
+                true => (bitmap_place(&set.words, min, key).0, 1 << bitmap_place(&set.words, min, key).1),
+                false => bloom_place(&set.words, key),
+            };
             set.words[word] |= bits;
         }
         set
@@ -66,22 +69,6 @@ impl KeySet {
         self.words.len() * 8
     }
 
-    #[inline(always)]
-    fn bitmap_place(&self, key: i64) -> (usize, u64) {
-        let offset = key.wrapping_sub(self.min) as u64;
-        (((offset / 64) as usize).min(self.words.len() - 1), 1 << (offset % 64))
-    }
-
-    #[inline(always)]
-    fn bloom_place(&self, key: i64) -> (usize, u64) {
-        let product = u128::from(key as u64) * 0x9e37_79b9_7f4a_7c15;
-        let hash = product as u64 ^ (product >> 64) as u64;
-        (
-            (hash >> 20) as usize & (self.words.len() - 1),
-            1 << (hash % 64) | 1 << ((hash >> 6) % 64) | 1 << ((hash >> 12) % 64),
-        )
-    }
-
     /// Whether a zone of values might hold a key.
     pub fn overlaps(&self, min: i64, max: i64) -> bool {
         const WORTH_CHECKING_WORDS: usize = 256;
@@ -89,18 +76,41 @@ impl KeySet {
         if min > max || !self.is_bitmap {
             return min <= max;
         }
-        let words = &self.words[self.bitmap_place(min).0..=self.bitmap_place(max).0];
+        let words = &self.words[bitmap_place(&self.words, self.min, min).0..=bitmap_place(&self.words, self.min, max).0];
         words.len() > WORTH_CHECKING_WORDS || words.iter().any(|&word| word != 0)
     }
 
     /// 1 for each value that may be a key, and 0 for the rest.
     pub fn test(&self, values: &[i64], mask: &mut Vec<u8>) {
-        let is_set = |(word, bits): (usize, u64)| u8::from(self.words[word] & bits == bits);
-        mask.clear();
+        mask.resize(values.len(), 0);
+        // Plain slices and copies, so that the compiler knows that writing the mask changes none of them.
+        let (words, min, slots) = (&self.words[..], self.min, mask.iter_mut().zip(values));
+        assert!(!words.is_empty());
         if self.is_bitmap {
-            mask.extend(values.iter().map(|&value| is_set(self.bitmap_place(value))));
+            slots.for_each(|(keep, &value)| {
+                let (word, bit) = bitmap_place(words, min, value);
+                *keep = (words[word] >> bit) as u8 & 1;
+            });
         } else {
-            mask.extend(values.iter().map(|&value| is_set(self.bloom_place(value))));
+            slots.for_each(|(keep, &value)| {
+                let (word, bits) = bloom_place(words, value);
+                *keep = u8::from(words[word] & bits == bits);
+            });
         }
     }
+}
+
+/// A word and a bit of it.
+#[inline(always)]
+fn bitmap_place(words: &[u64], min: i64, key: i64) -> (usize, u64) {
+    let offset = key.wrapping_sub(min) as u64;
+    (((offset / 64) as usize).min(words.len() - 1), offset % 64)
+}
+
+/// A word and a mask of it.
+#[inline(always)]
+fn bloom_place(words: &[u64], key: i64) -> (usize, u64) {
+    let product = u128::from(key as u64) * 0x9e37_79b9_7f4a_7c15;
+    let hash = product as u64 ^ (product >> 64) as u64;
+    ((hash >> 20) as usize & (words.len() - 1), 1 << (hash % 64) | 1 << ((hash >> 6) % 64) | 1 << ((hash >> 12) % 64))
 }

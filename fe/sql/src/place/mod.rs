@@ -1,10 +1,13 @@
 //! Moves every part of an optimized plan that pipelines can run into programs. Stock operators keep the rest.
 
+mod aggregation;
 mod join_order;
 mod node;
 mod region;
 mod support;
 mod translate;
+mod windows;
+
 
 use std::sync::Arc;
 

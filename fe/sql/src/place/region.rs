@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_expr::{conjunction_opt, split_conjunction};
-use staffa_exec::plan::{Expr, Join, JoinKind, NullKeys, Plan, Ranking, Scan, Slot, slots_of};
+use staffa_exec::plan::{Expr, Join, JoinKind, NullKeys, Plan, Ranking, Scan, Slot, Window, WindowFunction, slots_of};
 use staffa_exec::{estimate_distinct, estimate_rows, to_datafusion, upper_bound};
 
 use super::join_order::{JoinGraph, Key, Tree};
@@ -127,17 +128,7 @@ impl Translator<'_> {
                     let measure = || estimate_rows(self.execution, &self.slots(), scan).map_err(to_datafusion);
                     node.rows = self.needs_estimates.then(measure).transpose()?.unwrap_or(1.0).max(1.0);
                 }
-                Plan::Rank(rank) => {
-                    let slots = self.slots();
-                    let counts_rows = |slot: Slot| {
-                        rank.functions.iter().any(|&(ranking, own)| own == slot && ranking != Ranking::DenseRank)
-                    };
-                    let bounds = filters
-                        .iter()
-                        .filter_map(|filter| upper_bound(filter, &slots))
-                        .filter(|&(slot, _)| counts_rows(slot));
-                    rank.limit = bounds.filter_map(|(_, bound)| usize::try_from(bound).ok()).min();
-                }
+Plan::Window(window) => window.limit = ranking_limit(window, &filters, &self.slots()),
                 _ => {}
             }
             Ok(match conjunction_opt(filters) {
@@ -184,6 +175,20 @@ impl Translator<'_> {
         let (tree, rows) = graph.cheapest();
         Ok(Node::new(assembly.build(&tree).0, rows))
     }
+}
+
+/// The tightest bound that `filters` put on a ranking, if the rows past it matter to none of the window's functions.
+fn ranking_limit(window: &Window, filters: &[Expr], slots: &SchemaRef) -> Option<(Ranking, usize)> {
+    let rankings = window.functions.iter().map(|(function, slot)| match function {
+        WindowFunction::Ranking(ranking) => Some((*slot, *ranking)),
+        _ => None,
+    });
+    let rankings: Vec<(Slot, Ranking)> = rankings.collect::<Option<_>>()?;
+    let limit = |(slot, bound): (Slot, i128)| {
+        let &(_, ranking) = rankings.iter().find(|&&(own, ranking)| own == slot && ranking != Ranking::DenseRank)?;
+        Some((ranking, usize::try_from(bound).ok()?))
+    };
+    filters.iter().filter_map(|filter| upper_bound(filter, slots)).filter_map(limit).min_by_key(|&(_, rows)| rows)
 }
 
 struct Assembly {

@@ -1,10 +1,12 @@
 //! Which logical operators pipelines can run.
 
-use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionParams};
-use datafusion::logical_expr::{Expr, ExprSchemable, FetchType, LogicalPlan, SkipType, WindowFunctionDefinition};
-use staffa_exec::plan::{AggregateFunction as Function, Ranking};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, FetchType, LogicalPlan, SkipType};
+use staffa_exec::plan::AggregateFunction as Function;
 use staffa_exec::sql_type;
 
+use super::windows::window_call;
 use crate::tables::StoredTable;
 
 /// Looks only at the top operator.
@@ -12,14 +14,12 @@ pub fn is_supported(plan: &LogicalPlan) -> bool {
     let is_known_kind = match plan {
         LogicalPlan::TableScan(scan) => StoredTable::of(scan).is_some(),
         LogicalPlan::Aggregate(aggregate) => {
-            aggregate.aggr_expr.iter().all(|call| aggregate_of(call, &aggregate.input).is_some())
+            let calls: Option<Vec<_>> = aggregate.aggr_expr.iter().map(|call| aggregate_call(call, &aggregate.input)).collect();
+            calls.is_some_and(|calls| calls.iter().all(|call| !call.is_distinct) || is_repeatable(plan))
         }
         LogicalPlan::Window(window) => {
-            let windows: Option<Vec<_>> = window
-                .window_expr
-                .iter()
-                .map(|call| ranking_of(call).map(|(_, own)| (&own.partition_by, &own.order_by)))
-                .collect();
+            let keys = |call| window_call(call, &window.input).map(|call| (&call.window.partition_by, &call.window.order_by));
+            let windows: Option<Vec<_>> = window.window_expr.iter().map(keys).collect();
             windows.is_some_and(|windows| windows.windows(2).all(|pair| pair[0] == pair[1]))
         }
         LogicalPlan::Limit(limit) => {
@@ -42,28 +42,41 @@ pub fn is_supported(plan: &LogicalPlan) -> bool {
     is_known_kind && has_known_types
 }
 
-fn without_aliases(mut expr: &Expr) -> &Expr {
+pub fn without_aliases(mut expr: &Expr) -> &Expr {
     while let Expr::Alias(alias) = expr {
         expr = &alias.expr;
     }
     expr
 }
 
-/// The function and its argument, which `count(*)` lacks.
-pub fn aggregate_of<'a>(call: &'a Expr, input: &LogicalPlan) -> Option<(Function, Option<&'a Expr>)> {
+/// Whether running the plan again in the same query is sure to give the same rows.
+fn is_repeatable(plan: &LogicalPlan) -> bool {
+    let may_differ = |node: &LogicalPlan| {
+        let breaks_ties = matches!(node, LogicalPlan::Window(_) | LogicalPlan::Limit(_) | LogicalPlan::Sort(_));
+        Ok(breaks_ties || node.expressions().iter().any(Expr::is_volatile))
+    };
+    plan.exists(may_differ).is_ok_and(|may_differ| !may_differ)
+}
+
+pub struct AggregateCall<'a> {
+    pub function: Function,
+    /// `count(*)` has none.
+    pub argument: Option<&'a Expr>,
+    pub is_distinct: bool,
+}
+
+pub fn aggregate_call<'a>(call: &'a Expr, input: &LogicalPlan) -> Option<AggregateCall<'a>> {
     let Expr::AggregateFunction(AggregateFunction { func, params }) = without_aliases(call) else { return None };
-    let [argument] = &params.args[..] else { return None };
-    if params.distinct || params.filter.is_some() || !params.order_by.is_empty() {
-        return None;
-    }
+    let (function, argument) = kernel_of(func.name(), &params.args, input).filter(|_| params.filter.is_none() && params.order_by.is_empty())?;
+    Some(AggregateCall { function, argument: if params.distinct { params.args.first() } else { argument }, is_distinct: params.distinct })
+}
+
+/// The kernel for an aggregate, and the argument that it must read.
+pub fn kernel_of<'a>(name: &str, arguments: &'a [Expr], input: &LogicalPlan) -> Option<(Function, Option<&'a Expr>)> {
+    let [argument] = arguments else { return None };
     let data_type = sql_type(&argument.get_type(input.schema()).ok()?)?;
-    let function = match func.name() {
-        "count" => {
-            return Some((
-                Function::Count,
-                argument.as_literal().is_none_or(|value| value.is_null()).then_some(argument),
-            ));
-        }
+    let function = match name {
+        "count" => return Some((Function::Count, argument.as_literal().is_none_or(|value| value.is_null()).then_some(argument))),
         "sum" => Function::Sum,
         "avg" => Function::Avg,
         "min" => Function::Min,
@@ -71,11 +84,4 @@ pub fn aggregate_of<'a>(call: &'a Expr, input: &LogicalPlan) -> Option<(Function
         _ => return None,
     };
     (data_type.is_float() || data_type.integer_range().is_some()).then_some((function, Some(argument)))
-}
-
-pub fn ranking_of(call: &Expr) -> Option<(Ranking, &WindowFunctionParams)> {
-    let Expr::WindowFunction(call) = without_aliases(call) else { return None };
-    let WindowFunctionDefinition::WindowUDF(function) = &call.fun else { return None };
-    let rankings = [("row_number", Ranking::RowNumber), ("rank", Ranking::Rank), ("dense_rank", Ranking::DenseRank)];
-    rankings.into_iter().find(|(name, _)| *name == function.name()).map(|(_, ranking)| (ranking, &call.params))
 }

@@ -16,16 +16,18 @@ use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use staffa_common::ids::TableId;
 use staffa_exec::Execution;
 use staffa_exec::plan::{
-    Aggregate, Expr, Join, JoinKind, Keep, NullKeys, Plan, Program, Rank, ScalarSubquery, ScanColumn, Slot, SortKey,
+    Expr, Join, JoinKind, Keep, NullKeys, Plan, Program, Window, ScalarSubquery, ScanColumn, Slot, SortKey,
 };
 
 use super::node::PipelineNode;
 use super::region::{Node, Region};
-use super::support::{aggregate_of, is_supported, ranking_of};
+use super::support::is_supported;
+use super::windows::{WindowCall, window_call};
 use crate::tables::StoredTable;
 
 /// Assumed of stock operators' results.
 const UNKNOWN_ROWS: f64 = 1000.0;
+const FEW_ROWS_PER_KEY: f64 = 16.0;
 /// Names of computed slots are cut to this many characters.
 const NAME_LENGTH: usize = 200;
 
@@ -41,7 +43,7 @@ pub struct Translator<'a> {
 }
 
 /// The rows of an operator's input, and the slot of each of its columns.
-struct Input<'a> {
+pub struct Input<'a> {
     node: Node,
     schema: &'a DFSchema,
     slots: Vec<Slot>,
@@ -50,7 +52,7 @@ struct Input<'a> {
 }
 
 impl Input<'_> {
-    fn into_node(self) -> Node {
+    pub fn into_node(self) -> Node {
         let Self { node, computed, .. } = self;
         if computed.is_empty() { node } else { node.wrap(|input| Plan::Compute { input, columns: computed }) }
     }
@@ -94,6 +96,12 @@ impl<'a> Translator<'a> {
         self.fields.len() - 1
     }
 
+    /// The slot for the result of an aggregate or window function.
+    pub fn call_slot(&mut self, function: &str, argument: Option<Slot>, data_type: &ArrowType) -> Slot {
+        let name = format!("{function}({})", argument.map_or("", |slot| self.fields[slot].name()));
+        self.new_slot(&name, data_type)
+    }
+
     fn new_slots(&mut self, schema: &DFSchema) -> Vec<Slot> {
         schema.fields().iter().map(|field| self.new_slot(field.name(), field.data_type())).collect()
     }
@@ -102,7 +110,7 @@ impl<'a> Translator<'a> {
         Arc::new(SlotColumn::new(self.fields[slot].name(), slot))
     }
 
-    fn input<'p>(&mut self, plan: &'p LogicalPlan) -> Result<Input<'p>> {
+    pub fn input<'p>(&mut self, plan: &'p LogicalPlan) -> Result<Input<'p>> {
         let (region, slots) = self.region(plan)?;
         Ok(Input { node: self.finish(region)?, schema: plan.schema(), slots, computed: Vec::new() })
     }
@@ -134,7 +142,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The slot that holds `expr`, which is computed first unless it is a column.
-    fn slot(&mut self, expr: &logical::Expr, input: &mut Input) -> Result<Slot> {
+    pub fn slot(&mut self, expr: &logical::Expr, input: &mut Input) -> Result<Slot> {
         if let Some(position) = column_position(expr, input.schema) {
             return Ok(input.slots[position]);
         }
@@ -148,7 +156,7 @@ impl<'a> Translator<'a> {
         Ok(slot)
     }
 
-    fn slots_for(&mut self, exprs: &[logical::Expr], input: &mut Input) -> Result<Vec<Slot>> {
+    pub fn slots_for(&mut self, exprs: &[logical::Expr], input: &mut Input) -> Result<Vec<Slot>> {
         exprs.iter().map(|expr| self.slot(expr, input)).collect()
     }
 
@@ -272,7 +280,7 @@ impl<'a> Translator<'a> {
                 let Input { node, slots, .. } = self.input(&limit.input)?;
                 (node.wrap(|input| Plan::Limit { input, skip, fetch }).at_most(fetch), slots)
             }
-            LogicalPlan::Window(window) => self.rank(window)?,
+            LogicalPlan::Window(window) => self.window(window)?,
             LogicalPlan::Union(union) => {
                 let inputs = union.inputs.iter().map(|input| self.input(input)).collect::<Result<Vec<_>>>()?;
                 let (rows, columns) = (inputs.iter().map(|input| input.node.rows).sum(), self.new_slots(plan.schema()));
@@ -284,46 +292,20 @@ impl<'a> Translator<'a> {
         })
     }
 
-    fn aggregate(&mut self, plan: &logical::Aggregate) -> Result<(Node, Vec<Slot>)> {
-        let mut input = self.input(&plan.input)?;
-        let mut slots = self.slots_for(&plan.group_expr, &mut input)?;
-        let keys: Vec<Slot> =
-            slots.iter().enumerate().filter(|&(at, slot)| !slots[..at].contains(slot)).map(|(_, &slot)| slot).collect();
-        let mut aggregates = Vec::new();
-        for (call, field) in plan.aggr_expr.iter().zip(&plan.schema.fields()[slots.len()..]) {
-            let (function, argument) =
-                aggregate_of(call, &plan.input).ok_or_else(|| internal_datafusion_err!("{call} has no kernel"))?;
-            let argument = argument.map(|argument| self.slot(argument, &mut input)).transpose()?;
-            let name = format!("{function:?}").to_lowercase()
-                + "("
-                + argument.map_or("*", |slot| self.fields[slot].name())
-                + ")";
-            aggregates.push(Aggregate { function, argument, output: self.new_slot(&name, field.data_type()) });
-        }
-        slots.extend(aggregates.iter().map(|aggregate| aggregate.output));
-        let node = input.into_node();
-        let groups = keys.iter().map(|&key| self.distinct_values(key, node.rows)).product::<Result<f64>>()?;
-        Ok((node.wrap(|input| Plan::Aggregate { input, keys, aggregates }).at_most(Some(groups as usize)), slots))
-    }
-
-    fn rank(&mut self, plan: &logical::Window) -> Result<(Node, Vec<Slot>)> {
+    fn window(&mut self, plan: &logical::Window) -> Result<(Node, Vec<Slot>)> {
         let mut input = self.input(&plan.input)?;
         let mut slots = input.slots.clone();
         let (mut partition, mut order, mut functions) = (Vec::new(), Vec::new(), Vec::new());
-        for ((ranking, window), field) in
-            plan.window_expr.iter().filter_map(ranking_of).zip(&plan.schema.fields()[slots.len()..])
-        {
-            (partition, order) =
-                (self.slots_for(&window.partition_by, &mut input)?, self.sort_keys(&window.order_by, &mut input)?);
-            functions.push((ranking, self.new_slot(&format!("{ranking:?}"), field.data_type())));
+        let calls = plan.window_expr.iter().filter_map(|call| window_call(call, &plan.input));
+        for (WindowCall { window, name, argument, mut function }, field) in calls.zip(&plan.schema.fields()[slots.len()..]) {
+            (partition, order) = (self.slots_for(&window.partition_by, &mut input)?, self.sort_keys(&window.order_by, &mut input)?);
+            let argument = argument.map(|argument| self.slot(argument, &mut input)).transpose()?;
+            argument.into_iter().for_each(|slot| function.set_argument(slot));
+            functions.push((function, self.call_slot(name, argument, field.data_type())));
         }
         slots.extend(functions.iter().map(|(_, slot)| slot));
-        Ok((
-            input
-                .into_node()
-                .wrap(|input| Plan::Rank(Box::new(Rank { input: *input, partition, order, functions, limit: None }))),
-            slots,
-        ))
+        let window = |input: Box<Plan>| Plan::Window(Box::new(Window { input: *input, partition, order, functions, limit: None }));
+        Ok((input.into_node().wrap(window), slots))
     }
 
     /// A join that stays where it was written. Only its sides may change places, so that the smaller is held.
@@ -358,7 +340,12 @@ impl<'a> Translator<'a> {
             Keep::Matched => kept.rows.min(other.rows),
             _ => kept.rows / 2.0,
         };
-        if probe.rows < build.rows && !plan.null_aware {
+        // A held row that is kept or dropped alone is tried against every probe row of its key. A probe row stops at
+        // its first match, so with many rows to a key the kept side had better stream.
+        let kept_keys = keys.iter().map(|&(left, right)| self.distinct_values(if keeps_left { left } else { right }, kept.rows));
+        let must_stream = !pairs && residual.is_some() && kept.rows > FEW_ROWS_PER_KEY * kept_keys.product::<Result<f64>>()?;
+        let swaps = if must_stream { keeps_right } else { probe.rows < build.rows && !plan.null_aware };
+        if swaps {
             (probe, build, kind) = (build, probe, kind.swapped());
             keys.iter_mut().for_each(|(left, right)| std::mem::swap(left, right));
         }
