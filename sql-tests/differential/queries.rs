@@ -261,7 +261,8 @@ impl Generator {
         if self.chance(60) && !function.sql.contains("DISTINCT") {
             return function.derived(format!("{} OVER ({window} {frame})", function.sql));
         }
-        let (name, more) = pick(&mut self.random, &[("lag", ""), ("lead", ", 3"), ("first_value", ""), ("last_value", "")]);
+        let (name, more) =
+            pick(&mut self.random, &[("lag", ""), ("lead", ", 3"), ("first_value", ""), ("last_value", "")]);
         let frame = if name.ends_with("value") { frame } else { "" };
         key.derived(format!("{name}({}{more}) OVER ({window} {frame})", key.sql))
     }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Float32Array, Float64Array, GenericByteViewArray, NullArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, Float32Array, Float64Array, GenericByteViewArray, NullArray,
+    RecordBatch, RecordBatchOptions,
+};
 use arrow::compute::cast;
 use arrow::datatypes::{ByteViewType, DataType as ArrowType, Float64Type};
 use datafusion::common::ScalarValue;

@@ -19,7 +19,7 @@ use crate::join::join;
 use crate::memory::Charge;
 use crate::node::StockInputs;
 use crate::pipeline::{Layout, Pipeline};
-use crate::plan::{Expr, Join, Keep, NullKeys, Plan, Program, Window, Ranking, Slot, SortKey, slots_of};
+use crate::plan::{Expr, Join, Keep, NullKeys, Plan, Program, Ranking, Slot, SortKey, Window, slots_of};
 use crate::relation::{Collector, Relation};
 use crate::scan::{KeySet, RuntimeFilter, RuntimeTest, Scanner, TopBound};
 use crate::sort::sorted_rows;
@@ -235,12 +235,14 @@ impl Compiler<'_> {
 
     fn window(&mut self, plan: &Window, needed: &Slots) -> Result<Pipeline> {
         let arguments = plan.functions.iter().filter_map(|(function, _)| function.argument());
-        let mut read = with(needed, plan.partition.iter().copied().chain(plan.order.iter().map(|key| key.slot)).chain(arguments));
+        let mut read =
+            with(needed, plan.partition.iter().copied().chain(plan.order.iter().map(|key| key.slot)).chain(arguments));
         plan.functions.iter().for_each(|(_, slot)| _ = read.remove(slot));
         let input = self.produce(&plan.input, &read, Vec::new())?;
         let relation = match plan.limit.filter(|&(_, limit)| limit > 0 && !plan.order.is_empty()) {
             Some((ranking, limit)) => {
-                let top = Top { partition: plan.partition.clone(), order: plan.order.clone(), ranking, limit, bound: None };
+                let top =
+                    Top { partition: plan.partition.clone(), order: plan.order.clone(), ranking, limit, bound: None };
                 top.collect(&input, self.execution)?
             }
             None => Relation::collect(&input, self.execution)?,

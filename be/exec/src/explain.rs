@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use staffa_common::Result;
+use staffa_common::text::format_value;
+use staffa_common::{Result, Value};
 
 use crate::execution::Execution;
+use crate::expr::constant_of;
 use crate::pipeline::Pipeline;
 use crate::plan::{Expr, JoinKind, Keep, NullKeys, Plan, Program, Slot, SortKey};
 use crate::scan::{ScanReport, Scanner};
@@ -107,7 +111,7 @@ impl Program {
             let items = Vec::from_iter(items);
             if items.is_empty() { String::new() } else { format!(" {label}{}", items.join(separator)) }
         }
-        let sql = |expr: &Expr| fmt_sql(expr.as_ref()).to_string();
+        let sql = describe_expr;
         let names = |label: &str, slots: &[Slot]| clause(label, slots.iter().map(|&slot| self.name(slot)), ", ");
         let order = |keys: &[SortKey]| {
             clause("by ", keys.iter().map(|key| self.name(key.slot) + if key.descending { " DESC" } else { "" }), ", ")
@@ -154,6 +158,17 @@ impl Program {
             Plan::Union { .. } => "Union".to_owned(),
         }
     }
+}
+
+/// An expression with its constants as a user would write them.
+pub fn describe_expr(expr: &Expr) -> String {
+    let spell = |part: Expr| {
+        let Some((data_type, value)) = constant_of(&part) else { return Ok(Transformed::no(part)) };
+        let text = format_value(&value, data_type);
+        let is_quoted = value != Value::Null && (data_type.is_text() || data_type.is_temporal());
+        Ok(Transformed::yes(Arc::new(Column::new(&if is_quoted { format!("'{text}'") } else { text }, 0)) as Expr))
+    };
+    fmt_sql(expr.clone().transform_up(spell).as_ref().map_or(expr, |spelled| &spelled.data).as_ref()).to_string()
 }
 
 /// The first input is the probe side, and the second the build side.

@@ -32,7 +32,7 @@ mod workers;
 pub use aggregate::sum_overflow;
 pub use arrays::{scalar_of, sql_type};
 pub use execution::{Execution, TableSnapshot, cancelled, from_datafusion, to_datafusion};
-pub use explain::Profile;
+pub use explain::{Profile, describe_expr};
 pub use memory::MemoryBudget;
 pub use node::{PipelineExec, blocking_stream, operator_stream};
 pub use plan::Program;

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
+use staffa_common::Value;
 use staffa_common::ids::{PartitionId, TableId};
 use staffa_common::schema::Column;
-use staffa_common::Value;
 
 /// An index into [`Program::slots`].
 pub type Slot = usize;
@@ -181,9 +181,18 @@ pub struct Window {
 #[derive(Clone, Debug)]
 pub enum WindowFunction {
     Ranking(Ranking),
-    Aggregate { function: AggregateFunction, argument: Option<Slot>, frame: Frame },
+    Aggregate {
+        function: AggregateFunction,
+        argument: Option<Slot>,
+        frame: Frame,
+    },
     /// The value in the frame's first or last row. `lag` and `lead` have a frame of one row.
-    Pick { argument: Slot, frame: Frame, is_last: bool, default: Value },
+    Pick {
+        argument: Slot,
+        frame: Frame,
+        is_last: bool,
+        default: Value,
+    },
 }
 
 /// Both ends are included.

@@ -43,7 +43,10 @@ impl RowOrder {
     /// `other` must hold its values in the same way.
     pub fn compare_with(&self, left: u32, other: &Self, right: u32) -> Ordering {
         let (left, right) = (left as usize, right as usize);
-        let by_key = |((own, key), (other, _)): (&(Vector, SortKey), &(Vector, SortKey))| match (own.is_valid(left), other.is_valid(right)) {
+        let by_key = |((own, key), (other, _)): (&(Vector, SortKey), &(Vector, SortKey))| match (
+            own.is_valid(left),
+            other.is_valid(right),
+        ) {
             (true, true) => {
                 let ascending = match (&own.values, &other.values) {
                     (Values::Int(own), Values::Int(other)) => own[left].cmp(&other[right]),
@@ -70,8 +73,12 @@ fn head<const BYTES: usize>(text: &[u8]) -> [u8; BYTES] {
 pub fn key_prefixes(column: &Vector, key: &SortKey, skipped: usize) -> Vec<i64> {
     let mut prefixes: Vec<i64> = match &column.values {
         Values::Int(_) | Values::Float(_) => column.ordered().to_vec(),
-        Values::Wide(values) => values.iter().map(|&value| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64).collect(),
-        Values::Text(codes, _) => (0..codes.len()).map(|row| i64::from_be_bytes(head(&column.bytes(row)[skipped..])) ^ i64::MIN).collect(),
+        Values::Wide(values) => {
+            values.iter().map(|&value| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64).collect()
+        }
+        Values::Text(codes, _) => {
+            (0..codes.len()).map(|row| i64::from_be_bytes(head(&column.bytes(row)[skipped..])) ^ i64::MIN).collect()
+        }
     };
     if key.descending {
         prefixes.iter_mut().for_each(|prefix| *prefix = !*prefix);
@@ -116,7 +123,8 @@ fn pack(order: &RowOrder, rows: usize) -> (Vec<u128>, u32, usize) {
         let ranks = text_ranks(column);
         let column = ranks.as_ref().unwrap_or(column);
         let prefixes = key_prefixes(&Vector { values: column.values.clone(), nulls: None }, key, shared_bytes(column));
-        let (min, max) = prefixes.iter().fold((i64::MAX, i64::MIN), |(min, max), &prefix| (min.min(prefix), max.max(prefix)));
+        let (min, max) =
+            prefixes.iter().fold((i64::MAX, i64::MIN), |(min, max), &prefix| (min.min(prefix), max.max(prefix)));
         // One number below all the values and one above them are kept for NULLs.
         let top = u128::from(max.abs_diff(min)) + 2;
         let bits = u128::BITS - top.leading_zeros();
@@ -126,7 +134,8 @@ fn pack(order: &RowOrder, rows: usize) -> (Vec<u128>, u32, usize) {
         used_bits += bits;
         let of_null = if key.nulls_first { 0 } else { top };
         for (row, (packed, prefix)) in packed.iter_mut().zip(prefixes).enumerate() {
-            *packed = *packed << bits | if column.is_valid(row) { u128::from(prefix.abs_diff(min)) + 1 } else { of_null };
+            *packed =
+                *packed << bits | if column.is_valid(row) { u128::from(prefix.abs_diff(min)) + 1 } else { of_null };
         }
         if !matches!(column.values, Values::Int(_) | Values::Float(_)) {
             break;
@@ -151,7 +160,8 @@ fn sort_bucket(packed: &mut [u128], rest: &RowOrder, execution: &Execution) -> R
     let mut pending: Vec<(&mut [u128], Option<usize>)> = ties(packed).map(|tied| (tied, Some(0))).collect();
     while let Some((tied, offset)) = pending.pop() {
         let is_text = matches!(column.values, Values::Text(..)) && tied.len() > FEW_ROWS;
-        let Some(offset) = offset.filter(|_| is_text && tied.iter().all(|&row| column.is_valid(row as u32 as usize))) else {
+        let Some(offset) = offset.filter(|_| is_text && tied.iter().all(|&row| column.is_valid(row as u32 as usize)))
+        else {
             tied.sort_by(|&left, &right| rest.compare(left as u32, right as u32));
             continue;
         };
@@ -193,7 +203,9 @@ pub fn sorted_rows(relation: &Relation, keys: &[SortKey], execution: &Arc<Execut
     packed.into_iter().for_each(|packed| buckets[bucket_of(packed)].push(packed));
     let (buckets, execution) = (Arc::new(buckets.map(Mutex::new)), execution.clone());
     let shared = buckets.clone();
-    let sort = move |(): &mut (), bucket: usize| execution.check_cancelled().and_then(|()| sort_bucket(&mut shared[bucket].lock(), &order, &execution));
+    let sort = move |(): &mut (), bucket: usize| {
+        execution.check_cancelled().and_then(|()| sort_bucket(&mut shared[bucket].lock(), &order, &execution))
+    };
     workers::run(0..buckets.len(), vec![(); thread_count()], Arc::new(sort))?;
     let mut sorted = Vec::with_capacity(rows);
     buckets.iter().for_each(|bucket| sorted.extend(bucket.lock().iter().map(|&packed| packed as u32)));

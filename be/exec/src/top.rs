@@ -85,7 +85,8 @@ impl Sink {
     fn add(&self, local: &mut Local, place: usize, batch: Batch) -> Result<()> {
         let (partitions, prefixes) = self.classify(local, &batch)?;
         let worst = &local.worst_prefixes[..];
-        let may_rank = partitions.iter().zip(prefixes).map(|(&partition, prefix)| u8::from(prefix <= worst[partition as usize]));
+        let may_rank =
+            partitions.iter().zip(prefixes).map(|(&partition, prefix)| u8::from(prefix <= worst[partition as usize]));
         let mut rows = set_rows(&may_rank.collect::<Vec<_>>());
         if let Some(survivors) = local.survivors.as_ref().filter(|_| !rows.is_empty()) {
             let order = RowOrder::new(&batch, &self.layout, &self.top.order);
@@ -93,7 +94,9 @@ impl Sink {
                 std::cmp::Ordering::Equal => self.top.ranking != Ranking::RowNumber,
                 unequal => unequal.is_lt(),
             };
-            rows.retain(|&row| local.worst_rows[partitions[row as usize] as usize].is_none_or(|worst| beats(row, worst)));
+            rows.retain(|&row| {
+                local.worst_rows[partitions[row as usize] as usize].is_none_or(|worst| beats(row, worst))
+            });
         }
         if !rows.is_empty() {
             local.held.push(place, batch.keep(&rows))?;
@@ -107,9 +110,11 @@ impl Sink {
         let mut held = Relation::from_collectors(vec![collector], &self.layout)?;
         held.reorder(&sorted_rows(&held, &[&grouping_keys(partition)[..], order].concat(), &self.execution)?);
         let ranks = Partitions::new(&held, partition, order).rankings(*ranking);
-        let mut kept = held.rows.take(&set_rows(&ranks.iter().map(|&rank| u8::from(rank as usize <= *limit)).collect::<Vec<_>>()));
+        let mut kept =
+            held.rows.take(&set_rows(&ranks.iter().map(|&rank| u8::from(rank as usize <= *limit)).collect::<Vec<_>>()));
         drop(held);
-        let restore = |(column, (_, shape)): (Vector, &(_, crate::vector::Shape))| column.detached().held_as(&shape.kind);
+        let restore =
+            |(column, (_, shape)): (Vector, &(_, crate::vector::Shape))| column.detached().held_as(&shape.kind);
         kept.columns = kept.columns.into_iter().zip(&self.layout.0).map(restore).collect();
 
         let (partitions, prefixes) = self.classify(local, &kept)?;

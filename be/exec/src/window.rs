@@ -66,7 +66,9 @@ impl Partitions {
             let edge = |bound: Bound, of_partition: u32, of_peers: u32, row: u32| match bound {
                 Bound::Partition => of_partition,
                 Bound::Peers => of_peers,
-                Bound::Rows(offset) => i64::from(row).saturating_add(offset).clamp(partition.start.into(), partition.end.into()) as u32,
+                Bound::Rows(offset) => {
+                    i64::from(row).saturating_add(offset).clamp(partition.start.into(), partition.end.into()) as u32
+                }
             };
             edge(frame.start, partition.start, peers.start, row)..edge(frame.end, partition.end, peers.end, row + 1)
         })
@@ -74,15 +76,26 @@ impl Partitions {
 }
 
 /// Sorts `relation` by the window and adds its functions' columns.
-pub fn evaluate(mut relation: Relation, window: &Window, slots: &SchemaRef, execution: &Arc<Execution>) -> Result<Relation> {
-    relation.reorder(&sorted_rows(&relation, &[&grouping_keys(&window.partition)[..], &window.order].concat(), execution)?);
+pub fn evaluate(
+    mut relation: Relation,
+    window: &Window,
+    slots: &SchemaRef,
+    execution: &Arc<Execution>,
+) -> Result<Relation> {
+    relation.reorder(&sorted_rows(
+        &relation,
+        &[&grouping_keys(&window.partition)[..], &window.order].concat(),
+        execution,
+    )?);
     let partitions = Partitions::new(&relation, &window.partition, &window.order);
     let rows = relation.rows.rows;
     let _frames = Charge::of(&execution.memory, rows * 32)?;
     for (function, slot) in &window.functions {
         execution.check_cancelled()?;
         let (shape, column) = match function {
-            WindowFunction::Ranking(ranking) => (Shape::of_type(DataType::BigInt), Vector::int(partitions.rankings(*ranking), None)),
+            WindowFunction::Ranking(ranking) => {
+                (Shape::of_type(DataType::BigInt), Vector::int(partitions.rankings(*ranking), None))
+            }
             WindowFunction::Aggregate { function, argument, frame } => {
                 let aggregate = Aggregate { function: *function, argument: *argument, output: *slot };
                 aggregate_frames(aggregate, &relation, slots, &partitions.frames(*frame))?
@@ -91,8 +104,11 @@ pub fn evaluate(mut relation: Relation, window: &Window, slots: &SchemaRef, exec
                 let shape = relation.layout.shape(*argument);
                 let held = if *default == Value::Null { shape.clone() } else { Shape::of_type(shape.data_type) };
                 // The default is one more row, which an empty frame picks.
-                let values = join_pieces(&[relation.column(*argument).clone(), held.repeat(default, 1)], shape, rows + 1)?;
-                let pick = |span: &Span| if *is_last { span.clone().next_back() } else { span.clone().next() }.unwrap_or(rows as u32);
+                let values =
+                    join_pieces(&[relation.column(*argument).clone(), held.repeat(default, 1)], shape, rows + 1)?;
+                let pick = |span: &Span| {
+                    if *is_last { span.clone().next_back() } else { span.clone().next() }.unwrap_or(rows as u32)
+                };
                 (shape.clone(), values.take(&partitions.frames(*frame).iter().map(pick).collect::<Vec<_>>()))
             }
         };

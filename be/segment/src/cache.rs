@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use quick_cache::{OptionsBuilder, Weighter};
 use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 use staffa_common::Result;
 
 use crate::dictionary::Dictionary;

@@ -92,7 +92,8 @@ impl Session for SqlSession {
     async fn prepare(&mut self, sql: &str) -> Result<Prepared> {
         let Parsed { statement, parameter_count, settings, .. } = self.parse(sql, false)?;
         let unknown = Parameter { data_type: DataType::Null, value: Value::Null };
-        let (running, context) = self.begin(sql, vec![unknown; parameter_count.into()]).await?;
+        let (running, mut context) = self.begin(sql, vec![unknown; parameter_count.into()]).await?;
+        context.is_preparing = true;
         let columns = match &statement {
             Statement::Query(query) => {
                 running.guard(self.frontend.engine.plan((**query).clone(), None, &context)).await?.columns.clone()
@@ -168,6 +169,7 @@ impl SqlSession {
             processes: Arc::new(move || processes.list()),
             cancellation: running.cancellation.clone(),
             listing: None,
+            is_preparing: false,
         };
         Ok((running, context))
     }

@@ -23,14 +23,13 @@ fn quoted(name: &str) -> Ident {
     Ident::with_quote('`', name)
 }
 
-pub(crate) fn select(values: Vec<Expr>, from: Vec<TableWithJoins>, selection: Option<Expr>) -> Query {
+fn select(values: Vec<Expr>, from: Vec<TableWithJoins>, selection: Option<Expr>) -> Query {
     static TEMPLATE: LazyLock<Query> = LazyLock::new(|| parse_query("SELECT 1").expect("the template parses"));
     let mut query = TEMPLATE.clone();
     if let SetExpr::Select(select) = &mut *query.body {
-        // Names that no column can have, so that they hide none.
-        let item = |(position, expr)| SelectItem::ExprWithAlias { expr, alias: quoted(&format!("\u{1}{position}")) };
-        (select.projection, select.from, select.selection) =
-            (values.into_iter().enumerate().map(item).collect(), from, selection);
+        // A name that no column has, which also saves printing each value as its own name.
+        let item = |expr| SelectItem::ExprWithAlias { expr, alias: quoted("") };
+        (select.projection, select.from, select.selection) = (values.into_iter().map(item).collect(), from, selection);
     }
     query
 }

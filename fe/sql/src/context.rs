@@ -17,6 +17,8 @@ pub struct QueryContext {
     pub user_variables: Arc<HashMap<String, Parameter>>,
     /// The values of `?`, in order.
     pub parameters: Vec<Parameter>,
+    /// The parameters are not known yet, and stand as NULL. A plan made now only describes its columns.
+    pub is_preparing: bool,
     pub user: Arc<str>,
     pub connection_id: u32,
     /// When the statement began, in UTC.

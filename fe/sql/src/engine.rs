@@ -20,13 +20,14 @@ use staffa_parser::sqlparser::ast::{Expr, Query};
 use staffa_storage::Storage;
 use tokio::runtime::Handle;
 
+use crate::bind::literal_of;
 use crate::cache::PlanCache;
 use crate::changes::select_values;
 use crate::context::QueryContext;
 use crate::explain::explain;
-use crate::lower::literal_of;
+use crate::optimize::config_options;
 use crate::place::{PipelineNode, PipelinePlanner};
-use crate::planned::{Planned, config_options};
+use crate::planned::Planned;
 
 pub struct Engine {
     storage: Arc<Storage>,
@@ -70,7 +71,9 @@ impl Engine {
         context: &QueryContext,
     ) -> Result<Arc<Planned>> {
         let (engine, own_context) = (self.clone(), context.clone());
-        let planned = Arc::new(self.off_thread(move || Planned::new(&engine, query, &own_context)).await?);
+        let planned = Arc::new(
+            self.off_thread(move || Planned::new(&engine, &query, &own_context).map_err(from_datafusion)).await?,
+        );
         text.iter().for_each(|text| self.cache.insert(text, context, &planned));
         Ok(planned)
     }

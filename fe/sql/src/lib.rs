@@ -1,26 +1,22 @@
 //! Plans and runs queries.
 //!
-//! A query goes through five steps:
+//! A query goes through three steps:
 //!
-//! 1. `lower` resolves tables and rewrites the tree so that every operator is a call with no type yet.
-//! 2. DataFusion resolves columns and scopes, and builds a logical plan.
-//! 3. `typing` gives every call its type and kernel by the dialect's rules, and turns correlated subqueries into joins.
-//! 4. DataFusion's optimizer simplifies the plan and pushes filters down.
-//! 5. `place` orders joins by cost and moves all that it can into pipelines. Stock operators run the rest.
+//! 1. `bind` resolves names and types by the dialect's rules, and turns correlated subqueries into joins.
+//! 2. `optimize` has DataFusion simplify the plan and push filters and limits down.
+//! 3. `place` orders joins by cost and moves all that it can into pipelines. Stock operators run the rest.
 
+mod bind;
 mod cache;
 mod changes;
 mod context;
 mod engine;
 mod explain;
 mod functions;
-mod lineage;
-mod lower;
+mod optimize;
 mod place;
 mod planned;
 mod tables;
-mod typing;
-mod unbound;
 
 pub use changes::Target;
 pub use context::QueryContext;

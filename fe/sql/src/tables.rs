@@ -20,29 +20,22 @@ use staffa_exec::{Execution, from_datafusion, operator_stream, read_plainly};
 pub const ROW_ADDRESS: &str = "__row_address";
 
 pub struct StoredTable {
-    pub id: TableId,
-    pub database: String,
-    pub name: String,
-    pub definition: Arc<TableSchema>,
+    id: TableId,
+    name: String,
+    definition: Arc<TableSchema>,
     partitions: Option<Vec<PartitionId>>,
     fields: SchemaRef,
 }
 
 impl StoredTable {
-    pub fn new(
-        database: &str,
-        name: &str,
-        table: &Table,
-        partitions: Option<Vec<PartitionId>>,
-        is_addressed: bool,
-    ) -> Self {
+    pub fn new(name: String, table: &Table, partitions: Option<Vec<PartitionId>>, is_addressed: bool) -> Self {
         let definition = table.definition.schema.clone();
         let columns = definition.columns.iter().map(|column| (column.name.to_lowercase(), column.data_type));
         let address = is_addressed.then(|| (ROW_ADDRESS.to_owned(), DataType::BigInt));
         let fields: Vec<_> =
             columns.chain(address).map(|(name, data_type)| Field::new(name, data_type.arrow(), true)).collect();
         let fields = Arc::new(Schema::new(fields));
-        Self { id: table.id, database: database.to_owned(), name: name.to_owned(), definition, partitions, fields }
+        Self { id: table.id, name, definition, partitions, fields }
     }
 
     pub fn of(scan: &TableScan) -> Option<&Self> {
@@ -50,7 +43,7 @@ impl StoredTable {
     }
 
     /// The column that a scan gives at `position`.
-    pub fn column(&self, scan: &TableScan, position: usize) -> ScanColumn {
+    fn column(&self, scan: &TableScan, position: usize) -> ScanColumn {
         let index = scan.projection.as_ref().map_or(position, |projection| projection[position]);
         self.definition.columns.get(index).cloned().map_or(ScanColumn::RowAddress, ScanColumn::Stored)
     }
@@ -58,7 +51,7 @@ impl StoredTable {
     pub fn scan(&self, scan: &TableScan, slots: impl IntoIterator<Item = Slot>) -> Scan {
         let columns =
             slots.into_iter().enumerate().map(|(position, slot)| (slot, self.column(scan, position))).collect();
-        let name = format!("{}.{}", self.database, self.name);
+        let name = self.name.clone();
         Scan { table: self.id, name, partitions: self.partitions.clone(), columns, filters: Vec::new() }
     }
 }

@@ -134,7 +134,10 @@ impl Table {
     }
 
     fn into_piece(self) -> Piece {
-        Piece { keys: self.keys.into_keys(), addends: self.lanes.into_iter().map(|lane| Some(lane.into_values())).collect() }
+        Piece {
+            keys: self.keys.into_keys(),
+            addends: self.lanes.into_iter().map(|lane| Some(lane.into_values())).collect(),
+        }
     }
 }
 

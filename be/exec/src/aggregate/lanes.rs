@@ -126,11 +126,17 @@ impl Lane {
         let (identity, wide_identity) = (fold.identity(), fold.wide_identity());
         *self = match (&*self, addends, fold) {
             (_, Addends::Ones, _) => Self::Int(frames.iter().map(|frame| frame.len() as i64).collect()),
-            (Self::Int(_), Addends::Int(values), Fold::Sum) => Self::Int(slide(frames, values, identity, i64::wrapping_add)),
+            (Self::Int(_), Addends::Int(values), Fold::Sum) => {
+                Self::Int(slide(frames, values, identity, i64::wrapping_add))
+            }
             (_, Addends::Int(values), Fold::Min) => Self::Int(slide(frames, values, identity, i64::min)),
             (_, Addends::Int(values), Fold::Max) => Self::Int(slide(frames, values, identity, i64::max)),
-            (_, Addends::Int(values), Fold::Sum) => Self::Wide(slide(frames, values, wide_identity, i128::wrapping_add)),
-            (_, Addends::Wide(values), Fold::Sum) => Self::Wide(slide(frames, values, wide_identity, i128::wrapping_add)),
+            (_, Addends::Int(values), Fold::Sum) => {
+                Self::Wide(slide(frames, values, wide_identity, i128::wrapping_add))
+            }
+            (_, Addends::Wide(values), Fold::Sum) => {
+                Self::Wide(slide(frames, values, wide_identity, i128::wrapping_add))
+            }
             (_, Addends::Wide(values), Fold::Min) => Self::Wide(slide(frames, values, wide_identity, i128::min)),
             (_, Addends::Wide(values), Fold::Max) => Self::Wide(slide(frames, values, wide_identity, i128::max)),
             (_, Addends::Float(values), _) => Self::Float(slide(frames, values, 0.0, |sum, value| sum + value)),
@@ -185,7 +191,12 @@ fn apply<T: Copy>(lane: &mut [T], groups: Groups, values: impl Iterator<Item = T
 ///
 /// A frame is a head, whose suffixes are all folded ahead, and a tail that grows. When the head is used up, the frame
 /// becomes the next head.
-fn slide<Input: Copy, T: Copy + From<Input>>(frames: &[Span], values: &[Input], identity: T, combine: impl Fn(T, T) -> T) -> Vec<T> {
+fn slide<Input: Copy, T: Copy + From<Input>>(
+    frames: &[Span],
+    values: &[Input],
+    identity: T,
+    combine: impl Fn(T, T) -> T,
+) -> Vec<T> {
     let (mut suffixes, mut head_end, mut tail, mut tail_end) = (vec![identity], 0, identity, 0);
     let total = |frame: &Span| {
         let (start, end) = (frame.start as usize, frame.end as usize);
@@ -194,7 +205,10 @@ fn slide<Input: Copy, T: Copy + From<Input>>(frames: &[Span], values: &[Input], 
         }
         if start > head_end {
             suffixes.truncate(1);
-            values[start..end].iter().rev().for_each(|&value| suffixes.push(combine(value.into(), suffixes[suffixes.len() - 1])));
+            values[start..end]
+                .iter()
+                .rev()
+                .for_each(|&value| suffixes.push(combine(value.into(), suffixes[suffixes.len() - 1])));
             (head_end, tail, tail_end) = (end, identity, end);
         }
         tail = values[tail_end..end].iter().fold(tail, |tail, &value| combine(tail, value.into()));

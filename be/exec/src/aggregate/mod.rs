@@ -11,8 +11,8 @@ use arrow::datatypes::SchemaRef;
 use staffa_common::Result;
 
 use self::lanes::{Addends, Groups, Lane};
-use self::totals::{Input, Totals};
 pub use self::totals::sum_overflow;
+use self::totals::{Input, Totals};
 use crate::execution::Execution;
 use crate::keys::{KeyEncoder, Purpose, Words};
 use crate::pipeline::{Emit, Feed, Layout, Pipeline};
@@ -54,7 +54,8 @@ pub fn aggregate(
     };
     let domain = encoder.domain().filter(|&domain| domain <= affordable_keys);
     let is_direct = domain.is_some() || encoder.is_dense();
-    let mut totals = Totals::new(aggregates, Input { layout: &input.layout, max_rows: input.max_rows }, slots, !keys.is_empty())?;
+    let mut totals =
+        Totals::new(aggregates, Input { layout: &input.layout, max_rows: input.max_rows }, slots, !keys.is_empty())?;
     let row_counts = is_direct.then(|| totals.row_count_lane());
     let grouping = Arc::new(Grouping {
         encoder,
@@ -75,8 +76,14 @@ pub fn aggregate(
 }
 
 /// An aggregate over each row's frame.
-pub fn aggregate_frames(aggregate: Aggregate, rows: &Relation, slots: &SchemaRef, frames: &[Span]) -> Result<(Shape, Vector)> {
-    let totals = Totals::new(&[aggregate], Input { layout: &rows.layout, max_rows: frames.len() as u64 }, slots, false)?;
+pub fn aggregate_frames(
+    aggregate: Aggregate,
+    rows: &Relation,
+    slots: &SchemaRef,
+    frames: &[Span],
+) -> Result<(Shape, Vector)> {
+    let totals =
+        Totals::new(&[aggregate], Input { layout: &rows.layout, max_rows: frames.len() as u64 }, slots, false)?;
     let mut lanes = totals.new_lanes(0);
     for ((lane, plan), addends) in lanes.iter_mut().zip(&totals.lanes).zip(totals.addends(&rows.rows)) {
         lane.slide(plan.fold, frames, Addends::of(addends.as_ref(), 0..frames.len()));

@@ -11,9 +11,9 @@ use staffa_segment::{BLOCK_ROWS, Dictionary};
 
 use super::like::Contains;
 use super::{Kernel, Scope, stock};
-use crate::recent::Recent;
 use crate::pipeline::Layout;
 use crate::plan::Expr;
+use crate::recent::Recent;
 use crate::relation::exact_shape;
 use crate::vector::{Batch, Kind, Shape, Values, Vector};
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use staffa_common::Result;
 
-use crate::keys::{KeyEncoder, KeyTable, Purpose};
 use crate::execution::Execution;
+use crate::keys::{KeyEncoder, KeyTable, Purpose};
 use crate::memory::Charge;
 use crate::plan::Slot;
 use crate::relation::Relation;
@@ -47,7 +47,7 @@ pub struct JoinIndex {
 
 impl JoinIndex {
     pub fn new(build: &Relation, keys: &[Slot], null_is_key: bool, execution: &Execution) -> Result<Self> {
- let budget = &execution.memory;
+        let budget = &execution.memory;
         let shapes: Vec<_> = keys.iter().map(|&slot| build.layout.shape(slot)).collect();
         let encoder = KeyEncoder::new(&shapes, Purpose::Join { null_is_key }, budget)?;
         let count = build.rows.rows;
@@ -74,7 +74,7 @@ impl JoinIndex {
                 table.reserve(keyed_rows.len());
                 for words in words {
                     execution.check_cancelled()?;
-numbers.extend(table.insert(&words?));
+                    numbers.extend(table.insert(&words?));
                 }
                 let distinct = table.entries();
                 (Numbering::Hashed(table), distinct)
@@ -116,7 +116,7 @@ numbers.extend(table.insert(&words?));
         mut pairs: impl FnMut(&[u32], &[u32]) -> Result<()>,
     ) -> Result<()> {
         const PAIRS: usize = MAX_BATCH_ROWS / 2;
-        
+
         let (starts, rows) = match &self.rows {
             _ if found.is_empty() => return Ok(()),
             RowsByKey::Same => return pairs(found, numbers),
@@ -162,8 +162,12 @@ pub fn index_on_one_key(build: &Relation, keys: &[Slot], execution: &Execution) 
     const CACHED_ROWS: usize = 1 << 14;
     let rows = build.rows.rows;
     let spans = keys.iter().enumerate().filter_map(|(key, &slot)| Some((key, build.layout.shape(slot).range()?)));
-    let usable = spans.map(|(key, (min, max))| (key, max.abs_diff(min))).filter(|&(_, span)| is_dense(span, rows) && span >= rows as u64 / MAX_MATCHES);
-    let Some((key, _)) = usable.max_by_key(|&(_, span)| span).filter(|_| keys.len() > 1 && rows > CACHED_ROWS) else { return Ok(None) };
+    let usable = spans
+        .map(|(key, (min, max))| (key, max.abs_diff(min)))
+        .filter(|&(_, span)| is_dense(span, rows) && span >= rows as u64 / MAX_MATCHES);
+    let Some((key, _)) = usable.max_by_key(|&(_, span)| span).filter(|_| keys.len() > 1 && rows > CACHED_ROWS) else {
+        return Ok(None);
+    };
     let index = JoinIndex::new(build, &keys[key..=key], false, execution)?;
     Ok((index.max_matches <= MAX_MATCHES).then_some((key, index)))
 }

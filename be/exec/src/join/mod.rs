@@ -56,13 +56,16 @@ pub fn join(
     let kind = plan.kind;
     let build_keys: Vec<Slot> = plan.keys.iter().map(|&(_, slot)| slot).collect();
     let mut keys = plan.keys.clone();
-    let on_one_key = (plan.nulls == NullKeys::NeverMatch).then(|| index_on_one_key(&build, &build_keys, execution)).transpose()?;
+    let on_one_key =
+        (plan.nulls == NullKeys::NeverMatch).then(|| index_on_one_key(&build, &build_keys, execution)).transpose()?;
     let index = match on_one_key.flatten() {
         Some((key, index)) => {
             let column = |slot: Slot| Arc::new(Column::new(slots.field(slot).name(), slot));
             let indexed = keys.remove(key);
-            let equal = |(probe, build)| Arc::new(BinaryExpr::new(column(probe), Comparison::Eq, column(build))) as Expr;
-            residual = conjunction_opt(std::mem::replace(&mut keys, vec![indexed]).into_iter().map(equal).chain(residual));
+            let equal =
+                |(probe, build)| Arc::new(BinaryExpr::new(column(probe), Comparison::Eq, column(build))) as Expr;
+            residual =
+                conjunction_opt(std::mem::replace(&mut keys, vec![indexed]).into_iter().map(equal).chain(residual));
             index
         }
         None => JoinIndex::new(&build, &build_keys, plan.nulls == NullKeys::MatchEachOther, execution)?,
@@ -138,17 +141,28 @@ impl Joiner {
     }
 
     /// Pairs probe rows with their keys' build rows at `ranks`, and notes or gives out the pairs that pass the residual.
-    fn meet(&self, probe: &Batch, found: &[u32], numbers: &[u32], ranks: Range<usize>, matched: &mut [u8], emit: Emit) -> Result<()> {
+    fn meet(
+        &self,
+        probe: &Batch,
+        found: &[u32],
+        numbers: &[u32],
+        ranks: Range<usize>,
+        matched: &mut [u8],
+        emit: Emit,
+    ) -> Result<()> {
         self.index.for_each_pairing(found, numbers, ranks, |probe_rows, build_rows| {
             if self.index.max_matches > 1 {
                 self.execution.check_cancelled()?;
             }
             let mut passing = None;
             if let Some((kernel, origins)) = &self.residual {
-                let kept = kernel.evaluate(&self.pair_columns(origins.iter().copied(), probe, probe_rows, build_rows))?.true_rows();
+                let kept = kernel
+                    .evaluate(&self.pair_columns(origins.iter().copied(), probe, probe_rows, build_rows))?
+                    .true_rows();
                 passing = Some((gather(probe_rows, &kept), gather(build_rows, &kept)));
             }
-            let (probe_rows, build_rows) = passing.as_ref().map_or((probe_rows, build_rows), |(probe, build)| (probe, build));
+            let (probe_rows, build_rows) =
+                passing.as_ref().map_or((probe_rows, build_rows), |(probe, build)| (probe, build));
             if self.kind.probe != Keep::None {
                 probe_rows.iter().for_each(|&row| matched[row as usize] = 1);
             }
@@ -203,7 +217,8 @@ impl Operator for Probe {
                 let mut ranks = 0..2;
                 while !found.is_empty() && (ranks.start as u64) < joiner.index.max_matches {
                     joiner.meet(&batch, &found, &numbers, ranks.clone(), &mut matched, emit)?;
-                    (found, numbers) = found.iter().zip(&numbers).filter(|(row, _)| matched[**row as usize] == 0).unzip();
+                    (found, numbers) =
+                        found.iter().zip(&numbers).filter(|(row, _)| matched[**row as usize] == 0).unzip();
                     ranks = ranks.end..ranks.end * 4;
                 }
             }

@@ -13,8 +13,8 @@ use parking_lot::RwLock;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_segment::Dictionary;
 
-use crate::recent::Recent;
 use crate::memory::{Charge, MemoryBudget};
+use crate::recent::Recent;
 use crate::simd::prefetch;
 
 /// The id that a lookup gives for a string that was never added.
@@ -68,7 +68,8 @@ impl Interner {
 
     /// The id of each code. New strings are added if `add` is set; nothing may be added after a lookup without it.
     pub fn ids(&self, codes: &[u32], dictionary: &Dictionary, add: bool) -> Result<Vec<u32>> {
-        let memo = self.memos.get(dictionary.id(), || (0..dictionary.entries()).map(|_| AtomicU32::new(UNKNOWN)).collect());
+        let memo =
+            self.memos.get(dictionary.id(), || (0..dictionary.entries()).map(|_| AtomicU32::new(UNKNOWN)).collect());
         let recall = || codes.iter().map(|&code| memo[code as usize].load(Relaxed).wrapping_sub(1)).collect::<Vec<_>>();
         let ids = recall();
         if !ids.contains(&u32::MAX) {

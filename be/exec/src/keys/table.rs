@@ -77,10 +77,13 @@ impl KeyTable {
         let first = self.keys[0].len();
         // Room for every row lets the loop store a key without asking for capacity.
         self.keys.iter_mut().for_each(|keys| keys.resize(first + hashes.len(), 0));
-        let mut pairs: Vec<_> = self.keys.iter_mut().zip(words).map(|(keys, word)| (&mut keys[..], word.as_ref())).collect();
+        let mut pairs: Vec<_> =
+            self.keys.iter_mut().zip(words).map(|(keys, word)| (&mut keys[..], word.as_ref())).collect();
         let (numbers, end) = match &mut pairs[..] {
             [(keys, word)] => insert_rows(&mut self.slots, &mut [(keys, word)], first, &hashes),
-            [(keys, word), (more_keys, more_word)] => insert_rows(&mut self.slots, &mut [(keys, word), (more_keys, more_word)], first, &hashes),
+            [(keys, word), (more_keys, more_word)] => {
+                insert_rows(&mut self.slots, &mut [(keys, word), (more_keys, more_word)], first, &hashes)
+            }
             any => insert_rows(&mut self.slots, any, first, &hashes),
         };
         self.keys.iter_mut().for_each(|keys| keys.truncate(end));
@@ -96,10 +99,14 @@ impl KeyTable {
         let mut differs = vec![0u8; rows.len()];
         for (keys, word) in self.keys.iter().zip(words) {
             let candidates = differs.iter_mut().zip(&places).zip(rows.iter());
-            candidates.for_each(|((differs, &place), &row)| *differs |= u8::from((keys[place as usize] != word[row as usize]) & (place != 0)));
+            candidates.for_each(|((differs, &place), &row)| {
+                *differs |= u8::from((keys[place as usize] != word[row as usize]) & (place != 0))
+            });
         }
         for at in crate::simd::set_rows(&differs).into_iter().map(|at| at as usize) {
-            let is_other = |place: u32| self.keys.iter().zip(words).any(|(keys, word)| keys[place as usize] != word[rows[at] as usize]);
+            let is_other = |place: u32| {
+                self.keys.iter().zip(words).any(|(keys, word)| keys[place as usize] != word[rows[at] as usize])
+            };
             while places[at] != 0 && is_other(places[at]) {
                 positions[at] = (positions[at] + 1) & mask;
                 places[at] = slots[positions[at]];
@@ -117,7 +124,12 @@ impl KeyTable {
 ///
 /// Whether a key is new cannot be predicted, so both cases take the same steps. Only a collision branches.
 #[inline(always)]
-fn insert_rows(slots: &mut [u32], words: &mut [(&mut [u64], &[u64])], mut end: usize, hashes: &[u64]) -> (Vec<u32>, usize) {
+fn insert_rows(
+    slots: &mut [u32],
+    words: &mut [(&mut [u64], &[u64])],
+    mut end: usize,
+    hashes: &[u64],
+) -> (Vec<u32>, usize) {
     let mask = slots.len() - 1;
     let is_large = slots.len() > CACHED_SLOTS;
     let mut numbers = vec![0; hashes.len()];

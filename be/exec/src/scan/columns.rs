@@ -112,7 +112,13 @@ pub enum ColumnPage<'a> {
 }
 
 impl<'a> ColumnPage<'a> {
-    pub fn open(column: &'a ScanColumn, shape: &Shape, held: &HeldDictionaries, candidate: &Candidate, page: usize) -> Result<Self> {
+    pub fn open(
+        column: &'a ScanColumn,
+        shape: &Shape,
+        held: &HeldDictionaries,
+        candidate: &Candidate,
+        page: usize,
+    ) -> Result<Self> {
         let ScanColumn::Stored(column) = column else {
             return Ok(Self::RowAddress {
                 first: pack_row_address(candidate.bucket, candidate.index, (page * PAGE_ROWS) as u32),

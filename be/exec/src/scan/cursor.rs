@@ -193,13 +193,16 @@ impl<'a> Cursor<'a> {
             let shape = &scanner.layout.0[position].1;
             let page = match &mut buffers.columns[position] {
                 Some(page) => page,
-                unopened => {
-                    unopened.insert(ColumnPage::open(&scanner.columns[position], shape, &scanner.dictionaries[position], self.candidate, self.page)?)
-                }
+                unopened => unopened.insert(ColumnPage::open(
+                    &scanner.columns[position],
+                    shape,
+                    &scanner.dictionaries[position],
+                    self.candidate,
+                    self.page,
+                )?),
             };
             columns.push(decoded[position].get_or_insert_with(|| page.read(shape, rows, &mut buffers.scratch)).clone());
         }
         Ok(Batch { rows: rows.count(), columns })
     }
 }
-

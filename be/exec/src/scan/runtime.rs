@@ -76,7 +76,8 @@ impl KeySet {
         if min > max || !self.is_bitmap {
             return min <= max;
         }
-        let words = &self.words[bitmap_place(&self.words, self.min, min).0..=bitmap_place(&self.words, self.min, max).0];
+        let words =
+            &self.words[bitmap_place(&self.words, self.min, min).0..=bitmap_place(&self.words, self.min, max).0];
         words.len() > WORTH_CHECKING_WORDS || words.iter().any(|&word| word != 0)
     }
 

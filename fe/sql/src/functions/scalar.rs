@@ -8,12 +8,10 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType as ArrowType;
 use datafusion::common::{Result as DataFusionResult, ScalarValue};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
 };
 use staffa_common::{DataType, Result};
 use staffa_exec::to_datafusion;
-
-use crate::unbound::any_arguments;
 
 /// Takes each argument as an array of the given number of rows, or of one row for a constant.
 type Kernel = Box<dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync>;
@@ -43,7 +41,10 @@ pub fn scalar_call(
     if let Some(value) = (!is_volatile).then(fold).flatten() {
         return Expr::Literal(value, None);
     }
-    let signature = any_arguments(if is_volatile { Volatility::Volatile } else { Volatility::Immutable });
+    let signature = Signature::one_of(
+        vec![TypeSignature::VariadicAny, TypeSignature::Nullary],
+        if is_volatile { Volatility::Volatile } else { Volatility::Immutable },
+    );
     Arc::new(ScalarUDF::from(Settled { name, return_type, signature, kernel: Box::new(kernel) })).call(arguments)
 }
 

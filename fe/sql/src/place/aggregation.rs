@@ -18,7 +18,8 @@ impl Translator<'_> {
     pub fn aggregate(&mut self, plan: &logical::Aggregate) -> Result<(Node, Vec<Slot>)> {
         let mut branches: Vec<(Option<&logical::Expr>, Vec<Placed>)> = Vec::new();
         for (call, place) in plan.aggr_expr.iter().zip(plan.group_expr.len()..) {
-            let call = aggregate_call(call, &plan.input).ok_or_else(|| internal_datafusion_err!("{call} has no kernel"))?;
+            let call =
+                aggregate_call(call, &plan.input).ok_or_else(|| internal_datafusion_err!("{call} has no kernel"))?;
             let distinct = call.argument.filter(|_| call.is_distinct);
             match branches.iter_mut().find(|(own, _)| *own == distinct) {
                 Some((_, calls)) => calls.push((place, call)),
@@ -32,21 +33,30 @@ impl Translator<'_> {
             let (other, other_keys) = self.branch(plan, distinct, &calls, &mut slots)?;
             let keys = keys.iter().copied().zip(other_keys).collect();
             let (kind, nulls) = (JoinKind::INNER, NullKeys::MatchEachOther);
-            node = node.wrap(|probe| Plan::Join(Box::new(Join { probe: *probe, build: other.plan, kind, keys, nulls, residual: None })));
+            node = node.wrap(|probe| {
+                Plan::Join(Box::new(Join { probe: *probe, build: other.plan, kind, keys, nulls, residual: None }))
+            });
         }
         slots[..keys.len()].copy_from_slice(&keys);
         Ok((node, slots))
     }
 
     /// Fills in the slots of `calls`, and gives those of the keys.
-    fn branch(&mut self, plan: &logical::Aggregate, distinct: Option<&logical::Expr>, calls: &[Placed], slots: &mut [Slot]) -> Result<(Node, Vec<Slot>)> {
+    fn branch(
+        &mut self,
+        plan: &logical::Aggregate,
+        distinct: Option<&logical::Expr>,
+        calls: &[Placed],
+        slots: &mut [Slot],
+    ) -> Result<(Node, Vec<Slot>)> {
         let mut input = self.input(&plan.input)?;
         let keys = self.slots_for(&plan.group_expr, &mut input)?;
         let distinct = distinct.map(|argument| self.slot(argument, &mut input)).transpose()?;
         let mut aggregates = Vec::new();
         for &(place, AggregateCall { function, argument, .. }) in calls {
             let argument = argument.map(|argument| self.slot(argument, &mut input)).transpose()?;
-            slots[place] = self.call_slot(&format!("{function:?}").to_lowercase(), argument, plan.schema.field(place).data_type());
+            slots[place] =
+                self.call_slot(&format!("{function:?}").to_lowercase(), argument, plan.schema.field(place).data_type());
             aggregates.push(Aggregate { function, argument, output: slots[place] });
         }
         let mut node = input.into_node();
@@ -57,7 +67,8 @@ impl Translator<'_> {
     }
 
     fn grouped(&self, node: Node, keys: &[Slot], aggregates: Vec<Aggregate>) -> Result<Node> {
-        let keys: Vec<Slot> = keys.iter().enumerate().filter(|&(at, slot)| !keys[..at].contains(slot)).map(|(_, &slot)| slot).collect();
+        let keys: Vec<Slot> =
+            keys.iter().enumerate().filter(|&(at, slot)| !keys[..at].contains(slot)).map(|(_, &slot)| slot).collect();
         let groups = keys.iter().map(|&key| self.distinct_values(key, node.rows)).product::<Result<f64>>()?;
         Ok(node.wrap(|input| Plan::Aggregate { input, keys, aggregates }).at_most(Some(groups as usize)))
     }

@@ -8,7 +8,6 @@ mod support;
 mod translate;
 mod windows;
 
-
 use std::sync::Arc;
 
 use datafusion::common::Result;

@@ -128,7 +128,7 @@ impl Translator<'_> {
                     let measure = || estimate_rows(self.execution, &self.slots(), scan).map_err(to_datafusion);
                     node.rows = self.needs_estimates.then(measure).transpose()?.unwrap_or(1.0).max(1.0);
                 }
-Plan::Window(window) => window.limit = ranking_limit(window, &filters, &self.slots()),
+                Plan::Window(window) => window.limit = ranking_limit(window, &filters, &self.slots()),
                 _ => {}
             }
             Ok(match conjunction_opt(filters) {

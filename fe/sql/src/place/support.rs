@@ -14,11 +14,13 @@ pub fn is_supported(plan: &LogicalPlan) -> bool {
     let is_known_kind = match plan {
         LogicalPlan::TableScan(scan) => StoredTable::of(scan).is_some(),
         LogicalPlan::Aggregate(aggregate) => {
-            let calls: Option<Vec<_>> = aggregate.aggr_expr.iter().map(|call| aggregate_call(call, &aggregate.input)).collect();
+            let calls: Option<Vec<_>> =
+                aggregate.aggr_expr.iter().map(|call| aggregate_call(call, &aggregate.input)).collect();
             calls.is_some_and(|calls| calls.iter().all(|call| !call.is_distinct) || is_repeatable(plan))
         }
         LogicalPlan::Window(window) => {
-            let keys = |call| window_call(call, &window.input).map(|call| (&call.window.partition_by, &call.window.order_by));
+            let keys =
+                |call| window_call(call, &window.input).map(|call| (&call.window.partition_by, &call.window.order_by));
             let windows: Option<Vec<_>> = window.window_expr.iter().map(keys).collect();
             windows.is_some_and(|windows| windows.windows(2).all(|pair| pair[0] == pair[1]))
         }
@@ -31,7 +33,6 @@ pub fn is_supported(plan: &LogicalPlan) -> bool {
         LogicalPlan::Join(join) => !join.null_aware || (join.on.len() == 1 && join.filter.is_none()),
         LogicalPlan::Projection(_)
         | LogicalPlan::Filter(_)
-        | LogicalPlan::SubqueryAlias(_)
         | LogicalPlan::Sort(_)
         | LogicalPlan::Union(_)
         | LogicalPlan::EmptyRelation(_) => true,
@@ -67,8 +68,13 @@ pub struct AggregateCall<'a> {
 
 pub fn aggregate_call<'a>(call: &'a Expr, input: &LogicalPlan) -> Option<AggregateCall<'a>> {
     let Expr::AggregateFunction(AggregateFunction { func, params }) = without_aliases(call) else { return None };
-    let (function, argument) = kernel_of(func.name(), &params.args, input).filter(|_| params.filter.is_none() && params.order_by.is_empty())?;
-    Some(AggregateCall { function, argument: if params.distinct { params.args.first() } else { argument }, is_distinct: params.distinct })
+    let (function, argument) = kernel_of(func.name(), &params.args, input)
+        .filter(|_| params.filter.is_none() && params.order_by.is_empty())?;
+    Some(AggregateCall {
+        function,
+        argument: if params.distinct { params.args.first() } else { argument },
+        is_distinct: params.distinct,
+    })
 }
 
 /// The kernel for an aggregate, and the argument that it must read.
@@ -76,7 +82,12 @@ pub fn kernel_of<'a>(name: &str, arguments: &'a [Expr], input: &LogicalPlan) -> 
     let [argument] = arguments else { return None };
     let data_type = sql_type(&argument.get_type(input.schema()).ok()?)?;
     let function = match name {
-        "count" => return Some((Function::Count, argument.as_literal().is_none_or(|value| value.is_null()).then_some(argument))),
+        "count" => {
+            return Some((
+                Function::Count,
+                argument.as_literal().is_none_or(|value| value.is_null()).then_some(argument),
+            ));
+        }
         "sum" => Function::Sum,
         "avg" => Function::Avg,
         "min" => Function::Min,

@@ -12,12 +12,11 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{self as logical, ExprSchemable, FetchType, JoinType, LogicalPlan, SkipType};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::expressions::{Column as SlotColumn, Literal};
-use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use staffa_common::ids::TableId;
-use staffa_exec::Execution;
 use staffa_exec::plan::{
-    Expr, Join, JoinKind, Keep, NullKeys, Plan, Program, Window, ScalarSubquery, ScanColumn, Slot, SortKey,
+    Expr, Join, JoinKind, Keep, NullKeys, Plan, Program, ScalarSubquery, ScanColumn, Slot, SortKey, Window,
 };
+use staffa_exec::{Execution, describe_expr};
 
 use super::node::PipelineNode;
 use super::region::{Node, Region};
@@ -103,7 +102,11 @@ impl<'a> Translator<'a> {
     }
 
     fn new_slots(&mut self, schema: &DFSchema) -> Vec<Slot> {
-        schema.fields().iter().map(|field| self.new_slot(field.name(), field.data_type())).collect()
+        schema
+            .fields()
+            .iter()
+            .map(|field| self.new_slot(crate::bind::shown_name(field.name()), field.data_type()))
+            .collect()
     }
 
     pub fn column(&self, slot: Slot) -> Expr {
@@ -151,7 +154,7 @@ impl<'a> Translator<'a> {
         {
             return Ok(*slot);
         }
-        let slot = self.new_slot(&fmt_sql(physical.as_ref()).to_string(), &expr.get_type(input.schema)?);
+        let slot = self.new_slot(&describe_expr(&physical), &expr.get_type(input.schema)?);
         input.computed.push((slot, physical));
         Ok(slot)
     }
@@ -172,7 +175,6 @@ impl<'a> Translator<'a> {
     fn region(&mut self, plan: &LogicalPlan) -> Result<(Region, Vec<Slot>)> {
         match plan {
             _ if !is_supported(plan) => {}
-            LogicalPlan::SubqueryAlias(alias) => return self.region(&alias.input),
             LogicalPlan::Filter(filter) if !filter.predicate.is_volatile() => {
                 let (mut region, slots) = self.region(&filter.input)?;
                 region.add_filter(&self.expr(&filter.predicate, filter.input.schema(), &slots)?);
@@ -214,7 +216,7 @@ impl<'a> Translator<'a> {
                 Some(position) => slots[position],
                 None => {
                     let expr = self.expr(key, plan.schema(), &slots)?;
-                    let slot = self.new_slot(&fmt_sql(expr.as_ref()).to_string(), &key.get_type(plan.schema())?);
+                    let slot = self.new_slot(&describe_expr(&expr), &key.get_type(plan.schema())?);
                     region = self.compute_in(region, slot, expr)?;
                     slot
                 }
@@ -297,14 +299,19 @@ impl<'a> Translator<'a> {
         let mut slots = input.slots.clone();
         let (mut partition, mut order, mut functions) = (Vec::new(), Vec::new(), Vec::new());
         let calls = plan.window_expr.iter().filter_map(|call| window_call(call, &plan.input));
-        for (WindowCall { window, name, argument, mut function }, field) in calls.zip(&plan.schema.fields()[slots.len()..]) {
-            (partition, order) = (self.slots_for(&window.partition_by, &mut input)?, self.sort_keys(&window.order_by, &mut input)?);
+        for (WindowCall { window, name, argument, mut function }, field) in
+            calls.zip(&plan.schema.fields()[slots.len()..])
+        {
+            (partition, order) =
+                (self.slots_for(&window.partition_by, &mut input)?, self.sort_keys(&window.order_by, &mut input)?);
             let argument = argument.map(|argument| self.slot(argument, &mut input)).transpose()?;
             argument.into_iter().for_each(|slot| function.set_argument(slot));
             functions.push((function, self.call_slot(name, argument, field.data_type())));
         }
         slots.extend(functions.iter().map(|(_, slot)| slot));
-        let window = |input: Box<Plan>| Plan::Window(Box::new(Window { input: *input, partition, order, functions, limit: None }));
+        let window = |input: Box<Plan>| {
+            Plan::Window(Box::new(Window { input: *input, partition, order, functions, limit: None }))
+        };
         Ok((input.into_node().wrap(window), slots))
     }
 
@@ -342,8 +349,10 @@ impl<'a> Translator<'a> {
         };
         // A held row that is kept or dropped alone is tried against every probe row of its key. A probe row stops at
         // its first match, so with many rows to a key the kept side had better stream.
-        let kept_keys = keys.iter().map(|&(left, right)| self.distinct_values(if keeps_left { left } else { right }, kept.rows));
-        let must_stream = !pairs && residual.is_some() && kept.rows > FEW_ROWS_PER_KEY * kept_keys.product::<Result<f64>>()?;
+        let kept_keys =
+            keys.iter().map(|&(left, right)| self.distinct_values(if keeps_left { left } else { right }, kept.rows));
+        let must_stream =
+            !pairs && residual.is_some() && kept.rows > FEW_ROWS_PER_KEY * kept_keys.product::<Result<f64>>()?;
         let swaps = if must_stream { keeps_right } else { probe.rows < build.rows && !plan.null_aware };
         if swaps {
             (probe, build, kind) = (build, probe, kind.swapped());

@@ -23,8 +23,12 @@ pub fn window_call<'a>(call: &'a Expr, input: &LogicalPlan) -> Option<WindowCall
     if window.distinct || window.filter.is_some() || window.null_treatment == Some(NullTreatment::IgnoreNulls) {
         return None;
     }
-    let constant = |index: usize, absent: Value| window.args.get(index).map_or(Some(absent), |own| Some(scalar_of(own.as_literal()?)?.1));
-    let pick = |frame, is_last, default| Some((WindowFunction::Pick { argument: 0, frame, is_last, default }, Some(window.args.first()?)));
+    let constant = |index: usize, absent: Value| {
+        window.args.get(index).map_or(Some(absent), |own| Some(scalar_of(own.as_literal()?)?.1))
+    };
+    let pick = |frame, is_last, default| {
+        Some((WindowFunction::Pick { argument: 0, frame, is_last, default }, Some(window.args.first()?)))
+    };
     let (function, argument) = match name {
         "row_number" => (WindowFunction::Ranking(Ranking::RowNumber), None),
         "rank" => (WindowFunction::Ranking(Ranking::Rank), None),
@@ -49,8 +53,12 @@ fn frame_of(frame: &WindowFrame) -> Option<Frame> {
     let bound = |bound: &WindowFrameBound| match bound {
         _ if bound.is_unbounded() => Some(Bound::Partition),
         WindowFrameBound::CurrentRow => Some(if counts_rows { Bound::Rows(0) } else { Bound::Peers }),
-        WindowFrameBound::Preceding(ScalarValue::UInt64(Some(rows))) if counts_rows => Some(Bound::Rows(-i64::try_from(*rows).ok()?)),
-        WindowFrameBound::Following(ScalarValue::UInt64(Some(rows))) if counts_rows => Some(Bound::Rows(i64::try_from(*rows).ok()?)),
+        WindowFrameBound::Preceding(ScalarValue::UInt64(Some(rows))) if counts_rows => {
+            Some(Bound::Rows(-i64::try_from(*rows).ok()?))
+        }
+        WindowFrameBound::Following(ScalarValue::UInt64(Some(rows))) if counts_rows => {
+            Some(Bound::Rows(i64::try_from(*rows).ok()?))
+        }
         _ => None,
     };
     Some(Frame { start: bound(&frame.start_bound)?, end: bound(&frame.end_bound)? })

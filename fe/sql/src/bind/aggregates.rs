@@ -1,18 +1,17 @@
-//! Types aggregate and window functions, and maps the dialect's names to the functions that compute them.
+//! Maps the dialect's aggregates to the functions that compute them.
 
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use datafusion::common::Result;
 use datafusion::functions_aggregate as stock;
-use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams, WindowFunction};
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit};
-use staffa_common::{DataType, Error, Value};
-use staffa_exec::to_datafusion;
+use datafusion::logical_expr::expr::AggregateFunctionParams;
+use datafusion::logical_expr::{AggregateUDF, Expr, lit};
+use staffa_common::{DataType, Value};
 
-use super::conversions::{constant, constant_of};
-use super::expressions::case;
-use super::{Typer, invalid};
+use super::conversions::constant_of;
+use super::typing::case;
+use super::{Binder, invalid};
 use crate::functions::{GroupConcat, Total};
 
 #[derive(Clone, Copy)]
@@ -65,26 +64,9 @@ pub fn is_aggregate(name: &str) -> bool {
     family(name).is_some()
 }
 
-pub fn is_grouping(name: &str) -> bool {
-    matches!(family(name), Some(Family::Grouping))
-}
-
-impl Typer<'_> {
-    pub(super) fn aggregate_call(&mut self, call: AggregateFunction) -> Result<Expr> {
-        let AggregateFunctionParams { args, distinct, filter, order_by, .. } = call.params;
-        let mut params = AggregateFunctionParams {
-            args: self.exprs(args)?,
-            distinct,
-            filter: filter.map(|filter| self.condition(*filter).map(Box::new)).transpose()?,
-            order_by: self.sort_keys(&order_by)?,
-            null_treatment: None,
-        };
-        let func = self.choose(call.func.name(), &mut params)?;
-        Ok(Expr::AggregateFunction(AggregateFunction { func, params }))
-    }
-
+impl Binder<'_> {
     /// Gives the function that computes `name`, and fits the typed arguments to it.
-    fn choose(&mut self, name: &str, call: &mut AggregateFunctionParams) -> Result<Arc<AggregateUDF>> {
+    pub(super) fn choose(&mut self, name: &str, call: &mut AggregateFunctionParams) -> Result<Arc<AggregateUDF>> {
         let family = family(name).ok_or_else(|| invalid(format!("{name} is not an aggregate function")))?;
         let arity = match family {
             Family::Count if call.distinct => 1..=usize::MAX,
@@ -92,7 +74,7 @@ impl Typer<'_> {
             Family::ValueAt { .. } => 2..=2,
             Family::Percentile(_) => 2..=2 + usize::from(name == "percentile_approx"),
             Family::Statistic(_, count) => count..=count,
-            Family::Grouping => return Err(invalid(format!("{name} needs GROUPING SETS, ROLLUP or CUBE"))),
+            Family::Grouping => 1..=31,
             _ => 1..=1,
         };
         if !arity.contains(&call.args.len()) {
@@ -100,11 +82,11 @@ impl Typer<'_> {
         }
         let mut arguments = std::mem::take(&mut call.args);
         let first_type = self.type_of(&arguments[0])?;
-        let number = |typer: &Self, expr: Expr, to: DataType| match typer.type_of(&expr)? {
+        let number = |binder: &Self, expr: Expr, to: DataType| match binder.type_of(&expr)? {
             own if own.is_temporal() => Err(invalid(format!("{name} needs a number, not {own}"))),
-            _ => typer.convert(expr, to),
+            _ => binder.convert(expr, to),
         };
-        if first_type == DataType::Null {
+        if first_type == DataType::Null && !matches!(family, Family::Grouping) {
             arguments[0] = self.convert(std::mem::take(&mut arguments[0]), DataType::TinyInt)?;
         }
         let function = match family {
@@ -162,13 +144,16 @@ impl Typer<'_> {
                     .into_iter()
                     .map(|argument| number(self, argument, DataType::Double))
                     .collect::<Result<_>>()?;
+                if self.context.is_preparing && matches!(family, Family::Percentile(_)) {
+                    arguments[1] = lit(0.5);
+                }
                 let is_fraction = |expr: &Expr| matches!(constant_of(expr), Some((_, Value::Float(0.0..=1.0))));
                 if matches!(family, Family::Percentile(_)) && !is_fraction(&arguments[1]) {
                     return Err(invalid(format!("{name} needs a constant from 0 to 1")));
                 }
                 function()
             }
-            Family::Grouping => unreachable!("refused above"),
+            Family::Grouping => stock::grouping::grouping_udaf(),
         };
         // Pipelines have no FILTER, and these functions skip NULLs.
         if matches!(
@@ -188,45 +173,8 @@ impl Typer<'_> {
         for value in values {
             let text = self.convert(value, DataType::STRING)?;
             let copy = self.repeat(&text)?;
-            parts.extend([self.function("length", vec![copy])?, constant(DataType::STRING, &Value::text(":"))?, text]);
+            parts.extend([self.function("length", vec![copy])?, super::conversions::text(":"), text]);
         }
         self.function("concat", parts)
-    }
-
-    pub(super) fn window_call(&mut self, mut call: WindowFunction) -> Result<Expr> {
-        let params = &mut call.params;
-        params.args = self.exprs(std::mem::take(&mut params.args))?;
-        params.partition_by = self.exprs(std::mem::take(&mut params.partition_by))?;
-        params.order_by = self.sort_keys(&params.order_by)?;
-        for key in &mut params.order_by {
-            // Stock windows cannot order by binary data. Its hexadecimal form has the same order.
-            if let DataType::Varbinary(_) = self.type_of(&key.expr)? {
-                key.expr = self.function("hex", vec![std::mem::take(&mut key.expr)])?;
-            }
-        }
-        params.filter = params.filter.take().map(|filter| self.condition(*filter).map(Box::new)).transpose()?;
-        let name = call.fun.name().to_owned();
-        if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun {
-            let (args, filter) = (std::mem::take(&mut params.args), params.filter.take());
-            let mut own = AggregateFunctionParams {
-                args,
-                distinct: params.distinct,
-                filter,
-                order_by: Vec::new(),
-                null_treatment: None,
-            };
-            *function = self.choose(&name, &mut own)?;
-            if !own.order_by.is_empty() {
-                return Err(to_datafusion(Error::unsupported(format!("{name} as a window function"))));
-            }
-            (params.args, params.distinct, params.filter) = (own.args, own.distinct, own.filter);
-        } else if let ("lag" | "lead", [value, _, default]) = (&name[..], &mut params.args[..]) {
-            let mut both = self.in_common_type(vec![std::mem::take(value), std::mem::take(default)])?;
-            (*default, *value) = (both.remove(1), both.remove(0));
-            if default.as_literal().is_none() {
-                return Err(to_datafusion(Error::unsupported(format!("a default for {name} that is not a constant"))));
-            }
-        }
-        Ok(Expr::from(call))
     }
 }

@@ -1,5 +1,6 @@
 //! Conversions: the ones that users write, and the ones that bring operands to one type.
 
+use arrow::array::ArrayRef;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, lit};
 use staffa_common::cast::cast_or_null_in;
@@ -7,7 +8,7 @@ use staffa_common::{DataType, Value};
 use staffa_exec::{scalar_of, sql_type, to_datafusion};
 use staffa_functions::{coerce, common_type, comparison_type};
 
-use super::{Typer, invalid};
+use super::{Binder, invalid};
 use crate::functions::scalar_call;
 
 pub fn constant_of(expr: &Expr) -> Option<(DataType, Value)> {
@@ -16,6 +17,15 @@ pub fn constant_of(expr: &Expr) -> Option<(DataType, Value)> {
 
 pub fn constant(data_type: DataType, value: &Value) -> Result<Expr> {
     ScalarValue::try_from_array(&value.repeat(data_type, 1), 0).map(lit)
+}
+
+pub fn text(text: &str) -> Expr {
+    lit(ScalarValue::Utf8View(Some(text.to_owned())))
+}
+
+/// `rows` rows of an array that has as many, or one for a constant.
+pub fn spread(array: ArrayRef, data_type: DataType, rows: usize) -> ArrayRef {
+    if array.len() == rows { array } else { Value::from_array(&array, 0).repeat(data_type, rows) }
 }
 
 /// Whether every value keeps its meaning, so that DataFusion's own cast serves and its optimizer can see through it.
@@ -29,7 +39,7 @@ fn is_widening(from: DataType, to: DataType) -> bool {
         || (is_number(from) && is_number(to) && (from.is_integer() || !to.is_integer()) && holds_all() == Some(true))
 }
 
-impl Typer<'_> {
+impl Binder<'_> {
     pub(super) fn type_of(&self, expr: &Expr) -> Result<DataType> {
         let arrow = expr.get_type(self.scope().schema())?;
         sql_type(&arrow)
@@ -57,8 +67,7 @@ impl Typer<'_> {
         let (name, convert): (_, fn(&_, _, _) -> _) =
             if is_explicit { ("cast", cast_or_null_in) } else { ("convert", coerce) };
         Ok(scalar_call(name, to, false, vec![expr], move |arguments, rows| {
-            let converted = convert(&arguments[0], to, zone)?;
-            Ok(if converted.len() == rows { converted } else { Value::from_array(&converted, 0).repeat(to, rows) })
+            Ok(spread(convert(&arguments[0], to, zone)?, to, rows))
         }))
     }
 

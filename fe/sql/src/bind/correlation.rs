@@ -14,12 +14,14 @@ use datafusion::logical_expr::expr::Sort;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, Distinct, Expr, ExprFunctionExt, FetchType, Join, JoinType, Limit, LogicalPlan,
-    LogicalPlanBuilder, Operator, Projection, SkipType, Window, WindowFrame, binary_expr, ident, lit,
+    Aggregate, BinaryExpr, Expr, ExprFunctionExt, FetchType, Join, JoinType, Limit, LogicalPlan, LogicalPlanBuilder,
+    Operator, Projection, SkipType, Window, WindowFrame, binary_expr, ident, lit,
 };
 
-use super::Typer;
-use super::expressions::case;
+use super::joins::join_on;
+use super::query::distinct;
+use super::typing::case;
+use super::{Binder, Scope, columns_of, project};
 
 /// A plan that does not read the outer row, and the conditions under which one of its rows belongs to that row.
 /// They read only columns that were added for them.
@@ -44,14 +46,6 @@ pub fn value_when_empty(call: &Expr, joined: Expr) -> Expr {
         }
         _ => joined,
     }
-}
-
-fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().columns().into_iter().map(Expr::Column).collect()
-}
-
-fn project(plan: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
-    Projection::try_new(exprs, Arc::new(plan)).map(LogicalPlan::Projection)
 }
 
 /// Whether a condition says that an inner column equals something of the outer row, or reads no inner column at all.
@@ -79,7 +73,7 @@ impl Pulled {
     }
 }
 
-impl Typer<'_> {
+impl Binder<'_> {
     /// An expression from a subquery, as the outer query would write it. References to queries further out stay.
     pub(super) fn seen_from_outside(&self, expr: Expr) -> Result<Expr> {
         let strip = |part: Expr| match part {
@@ -108,16 +102,7 @@ impl Typer<'_> {
                 }
                 pulled.then(|plan, carried| project(plan, [expr, carried].concat()))
             }
-            LogicalPlan::SubqueryAlias(alias) => {
-                let renamed = columns_of(&alias.input).into_iter().zip(alias.schema.columns());
-                let exprs = renamed.map(|(column, name)| column.alias_qualified(name.relation, name.name)).collect();
-                self.pull(project(own(alias.input), exprs)?)
-            }
             LogicalPlan::Sort(sort) => self.pull(own(sort.input)),
-            LogicalPlan::Distinct(Distinct::All(input)) => {
-                let keys = columns_of(&input);
-                self.pull_aggregate(own(input), keys, Vec::new())
-            }
             LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => self.pull_single_row(aggregate),
             LogicalPlan::Aggregate(aggregate) => {
                 self.pull_aggregate(own(aggregate.input), aggregate.group_expr, aggregate.aggr_expr)
@@ -125,7 +110,7 @@ impl Typer<'_> {
             LogicalPlan::Window(window) => self.pull_window(own(window.input), window.window_expr),
             LogicalPlan::Limit(limit) => self.pull_limit(limit),
             LogicalPlan::Join(join) => self.pull_join(join),
-            _ => refuse("inside a set operation or VALUES"),
+            _ => refuse("inside a set operation, grouping sets or VALUES"),
         }
     }
 
@@ -153,7 +138,14 @@ impl Typer<'_> {
     /// The distinct values of the outer columns that `exprs` read, with the conditions that tie them to the outer row.
     /// `exprs` then read those values.
     fn outer_values<'e>(&mut self, exprs: impl Iterator<Item = &'e mut Expr>) -> Result<Pulled> {
-        let outer = self.scope().clone();
+        let exprs: Vec<_> = exprs.collect();
+        // Earlier subqueries' joins are left out unless they are read, or each would double the plan.
+        let Scope { original, plan } = self.scopes.last().expect("a subquery lies within a scope");
+        let is_joined = |part: &Expr| {
+            Ok(matches!(part, Expr::OuterReferenceColumn(_, column) if !original.schema().has_column(column)))
+        };
+        let outer =
+            if exprs.iter().any(|expr| expr.exists(is_joined).unwrap_or(true)) { plan } else { original }.clone();
         self.charge_for_copies(&outer, 1)?;
         let (mut read, mut conditions) = (Vec::<(Column, String)>::new(), Vec::new());
         for expr in exprs {
@@ -175,13 +167,13 @@ impl Typer<'_> {
             *expr = if is_named { name.restore(replaced.data) } else { replaced.data };
         }
         let columns = read.into_iter().map(|(column, name)| Expr::Column(column).alias(name)).collect();
-        Ok(Pulled { plan: LogicalPlanBuilder::from(project(outer, columns)?).distinct()?.build()?, conditions })
+        Ok(Pulled { plan: distinct(project(outer, columns)?)?, conditions })
     }
 
     /// Applies the conditions here, and lets `exprs` read the outer row as columns.
     fn settle(&mut self, Pulled { plan, mut conditions }: Pulled, exprs: &mut [Expr]) -> Result<Pulled> {
         let values = self.outer_values(conditions.iter_mut().chain(exprs))?;
-        values.then(|values, _| LogicalPlanBuilder::from(plan).join_on(values, JoinType::Inner, conditions)?.build())
+        values.then(|values, _| join_on(plan, values, JoinType::Inner, conjunction(conditions)))
     }
 
     /// Pulls `input` for an operator that can pass only equalities, and that evaluates `exprs`.
@@ -215,10 +207,7 @@ impl Typer<'_> {
         let Pulled { plan, mut conditions } =
             self.pull_aggregate(Arc::unwrap_or_clone(aggregate.input), Vec::new(), aggregate.aggr_expr)?;
         self.outer_values(conditions.iter_mut())?.then(|outer, carried| {
-            project(
-                LogicalPlanBuilder::from(outer).join_on(plan, JoinType::Left, conditions)?.build()?,
-                [values, carried].concat(),
-            )
+            project(join_on(outer, plan, JoinType::Left, conjunction(conditions))?, [values, carried].concat())
         })
     }
 
@@ -243,13 +232,6 @@ impl Typer<'_> {
         };
         let (input, order): (Arc<LogicalPlan>, Vec<Sort>) = match Arc::unwrap_or_clone(limit.input) {
             LogicalPlan::Sort(sort) => (sort.input, sort.expr),
-            // The planner drops the columns that were selected only to be sorted by above the sort.
-            LogicalPlan::Projection(projection)
-                if matches!(*projection.input, LogicalPlan::Sort(_) | LogicalPlan::Projection(_)) =>
-            {
-                return self
-                    .pull(project(LogicalPlan::Limit(Limit { input: projection.input, ..limit }), projection.expr)?);
-            }
             unordered => (Arc::new(unordered), Vec::new()),
         };
         let name = self.new_name();
