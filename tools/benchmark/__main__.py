@@ -53,8 +53,8 @@ def parse_options() -> argparse.Namespace:
         default=["text"],
         help=f"some of {','.join(INTERFACES)} (default: text), or none to leave Staffa out",
     )
-    add("--queries", type=numbers, help="their numbers, such as 1,6 (default: all)")
-    add("--holdout", action="store_true", help="run the second set of queries")
+    add("--set", nargs="+", action="extend", choices=suites.QUERY_SETS, help="of queries (default: standard)")
+    add("--queries", type=numbers, help="their numbers in each set, such as 1,6 (default: all)")
     add("--runs", type=int, default=3, help="timed runs of each query, after one warm-up (default: 3)")
     add(
         "--reload",
@@ -84,12 +84,17 @@ def find_binary(options: argparse.Namespace) -> Path:
     return binary.resolve()
 
 
-def run_suite(suite: suites.Suite, binary: Path, options: argparse.Namespace) -> list[Results]:
-    texts = suite.queries(options.holdout)
+def choose_queries(suite: suites.Suite, query_set: str, wanted: list[int] | None) -> dict[int, str]:
+    texts = suite.queries(query_set)
     if not texts:
-        sys.exit(f"{suite.name} has no holdout queries")
-    if unknown := set(options.queries or []) - set(texts):
-        sys.exit(f"{suite.name} has no query {min(unknown)}")
+        sys.exit(f"{suite.name} has no {query_set} queries")
+    if unknown := set(wanted or []) - set(texts):
+        sys.exit(f"{suite.name} has no {query_set} query {min(unknown)}")
+    return {number: texts[number] for number in wanted or texts}
+
+
+def run_suite(suite: suites.Suite, binary: Path, options: argparse.Namespace) -> list[Results]:
+    chosen = {name: choose_queries(suite, name, options.queries) for name in options.set or ["standard"]}
     suite.generate_once()
     reference = DuckDb(suite)
     engines: list[Engine] = [Staffa(suite, binary, interface) for interface in options.via]
@@ -98,13 +103,14 @@ def run_suite(suite: suites.Suite, binary: Path, options: argparse.Namespace) ->
     load_seconds = {store: ensure_loaded(engine, store in options.reload) for store, engine in stores.items()}
     note("Working out the answers")
     with reference:
-        queries = {
-            number: (texts[number], reference_answer(texts[number], reference.run_with_names))
-            for number in options.queries or texts
+        sets = {
+            name: {number: (text, reference_answer(text, reference.run_with_names)) for number, text in texts.items()}
+            for name, texts in chosen.items()
         }
-    results = [measure(engine, load_seconds[engine.store], queries, options.runs) for engine in engines]
-    print_report(suite.label + (" holdout" if options.holdout else ""), results)
-    return results
+    measured = [measure(engine, load_seconds[engine.store], sets, options.runs) for engine in engines]
+    for name in sets:
+        print_report(f"{suite.label} {name}", [by_set[name] for by_set in measured])
+    return [results for by_set in measured for results in by_set.values()]
 
 
 def main() -> int:

@@ -5,13 +5,15 @@ import json
 import shutil
 import statistics
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from benchmark import note
 from benchmark.answers import Answer
 from benchmark.engines import Engine
 from benchmark.engines.staffa import Staffa
+
+Queries = dict[int, tuple[str, Answer]]
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,9 @@ class Fault:
 class Results:
     engine: Engine
     load_seconds: float
-    bytes_on_disk: int = 0
-    restart_seconds: float | None = None
-    queries: dict[int, float | Fault] = field(default_factory=dict)
+    bytes_on_disk: int
+    restart_seconds: float | None
+    queries: dict[int, float | Fault]
     """Warm seconds, for the queries that were answered rightly."""
 
     @property
@@ -55,23 +57,30 @@ def ensure_loaded(engine: Engine, reload: bool) -> float:
     return seconds
 
 
-def measure(engine: Engine, load_seconds: float, queries: dict[int, tuple[str, Answer]], runs: int) -> Results:
+def measure(engine: Engine, load_seconds: float, sets: dict[str, Queries], runs: int) -> dict[str, Results]:
+    """Starts the engine once for all the sets."""
     note(f"Timing {engine.name}")
-    results = Results(engine, load_seconds)
+    restart_seconds = None
     start = time.perf_counter()
     with engine:
         if isinstance(engine, Staffa):
             engine.over_mysql(f"SELECT * FROM {engine.suite.tables[0].name} LIMIT 1")
-            results.restart_seconds = time.perf_counter() - start
-        for number, (query, answer) in queries.items():
-            try:
-                results.queries[number] = time_query(engine, query, answer, runs)
-            except Exception as error:
-                results.queries[number] = Fault("failed", str(error))
-                # The failure may have taken the connection or the server with it.
-                engine.restart()
-        results.bytes_on_disk = engine.bytes_on_disk()
-    return results
+            restart_seconds = time.perf_counter() - start
+        times = {name: time_queries(engine, queries, runs) for name, queries in sets.items()}
+        bytes_on_disk = engine.bytes_on_disk()
+    return {name: Results(engine, load_seconds, bytes_on_disk, restart_seconds, times[name]) for name in sets}
+
+
+def time_queries(engine: Engine, queries: Queries, runs: int) -> dict[int, float | Fault]:
+    times: dict[int, float | Fault] = {}
+    for number, (query, answer) in queries.items():
+        try:
+            times[number] = time_query(engine, query, answer, runs)
+        except Exception as error:
+            times[number] = Fault("failed", str(error))
+            # The failure may have taken the connection or the server with it.
+            engine.restart()
+    return times
 
 
 def time_query(engine: Engine, query: str, answer: Answer, runs: int) -> float | Fault:

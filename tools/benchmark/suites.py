@@ -16,6 +16,8 @@ import duckdb
 from benchmark import REPOSITORY, TOOLS, WORK, note
 
 WORKLOADS = TOOLS / "workloads"
+QUERY_SETS = {"standard": "queries", "further": "further", "holdout": "holdout"}
+"""Each set's word in the names of the workload files."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,9 @@ class Suite:
         """The largest is first."""
         return [parse_table(text, self.folder / "parquet") for text in statements(f"{self.name}.schema.sql")]
 
-    def queries(self, holdout: bool) -> dict[int, str]:
+    def queries(self, query_set: str) -> dict[int, str]:
         """By number, from 1. Empty if the suite has no such set."""
-        file = f"{self.name}.{'holdout' if holdout else 'queries'}.sql"
+        file = f"{self.name}.{QUERY_SETS[query_set]}.sql"
         texts = statements(file) if (WORKLOADS / file).exists() else []
         return {number: Template(text).substitute(self.parameters) for number, text in enumerate(texts, 1)}
 

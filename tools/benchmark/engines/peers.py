@@ -54,10 +54,12 @@ class ClickHouse(Engine):
         from chdb.session import Session
 
         self.session = resources.enter_context(closing(Session(str(self.folder))))
-        # Standard SQL's NULLs, and numbers printed in full.
+        # Standard SQL's NULLs and set operations, and numbers printed in full.
         self.run(
-            "SET join_use_nulls = 1, aggregate_functions_null_for_empty = 1, session_timezone = 'UTC',"
-            " output_format_decimal_trailing_zeros = 1, output_format_json_quote_64bit_integers = 0"
+            "SET join_use_nulls = 1, group_by_use_nulls = 1, aggregate_functions_null_for_empty = 1,"
+            " intersect_default_mode = 'DISTINCT', except_default_mode = 'DISTINCT',"
+            " session_timezone = 'UTC', output_format_decimal_trailing_zeros = 1,"
+            " output_format_json_quote_64bit_integers = 0"
         )
         self.run("CREATE DATABASE IF NOT EXISTS bench")
         self.run("USE bench")

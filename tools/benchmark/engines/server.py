@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from http.client import HTTPConnection
 from pathlib import Path
 
+from mysql.connector.connection_cext import CMySQLConnection
+
 HOST = "127.0.0.1"
 START_SECONDS = 120
 STOP_SECONDS = 30
@@ -28,6 +30,9 @@ class Server:
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"staffa did not start. Its log ends: {log.read_text()[-500:]}")
             time.sleep(0.002)
+
+    def connect(self) -> CMySQLConnection:
+        return CMySQLConnection(host=HOST, port=self.mysql_port, user="root", ssl_disabled=True, autocommit=True)
 
     def is_healthy(self) -> bool:
         connection = HTTPConnection(HOST, self.http_port, timeout=START_SECONDS)

@@ -11,8 +11,6 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import cast
 
-import mysql.connector
-
 from benchmark.answers import Row
 from benchmark.engines import Engine
 from benchmark.engines.server import HOST, Server
@@ -33,10 +31,7 @@ class Staffa(Engine):
 
     def open(self, resources: ExitStack) -> None:
         self.server = Server(self.binary, self.folder, self.suite.folder / "staffa.log", resources)
-        connection = mysql.connector.connect(
-            host=HOST, port=self.server.mysql_port, user="root", ssl_disabled=True, autocommit=True, use_pure=False
-        )
-        resources.enter_context(closing(connection))
+        connection = resources.enter_context(closing(self.server.connect()))
         self.cursors = {"text": connection.cursor(), "prepared": connection.cursor(prepared=True)}
         self.http = resources.enter_context(closing(HTTPConnection(HOST, self.server.http_port)))
         if [self.suite.name] not in map(list, self.over_mysql("SHOW DATABASES")):

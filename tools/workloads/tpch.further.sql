@@ -1,0 +1,9 @@
+-- Questions over the TPC-H schema that are shaped unlike its 22 queries.
+SELECT o_clerk, count(DISTINCT o_custkey) AS customers, max(o_totalprice) AS largest FROM orders GROUP BY o_clerk ORDER BY customers DESC, o_clerk LIMIT 15;
+SELECT extract(YEAR FROM l_receiptdate) AS y, extract(MONTH FROM l_receiptdate) AS m, min(l_shipdate) AS earliest, max(l_comment) AS last_comment FROM lineitem WHERE l_tax = 0 OR l_quantity > 48 GROUP BY 1, 2 ORDER BY 1, 2;
+SELECT n, count(*) AS pairs FROM (SELECT l_partkey, l_suppkey, count(*) AS n FROM lineitem GROUP BY l_partkey, l_suppkey) t GROUP BY n ORDER BY n;
+SELECT c_mktsegment, count(*) AS repeats FROM (SELECT o_custkey, o_totalprice, max(o_totalprice) OVER (PARTITION BY o_custkey ORDER BY o_orderdate, o_orderkey ROWS BETWEEN 3 PRECEDING AND CURRENT ROW) AS recent_best FROM orders) t JOIN customer ON c_custkey = o_custkey WHERE o_totalprice = recent_best GROUP BY c_mktsegment ORDER BY c_mktsegment;
+SELECT p_mfgr, count(*) AS parts, count(l_partkey) AS flown FROM part LEFT JOIN (SELECT DISTINCT l_partkey FROM lineitem WHERE l_shipmode = 'AIR' AND l_shipdate >= DATE '1998-01-01') t ON l_partkey = p_partkey GROUP BY p_mfgr ORDER BY p_mfgr;
+SELECT a.l_shipmode AS first_mode, b.l_shipmode AS second_mode, count(*) AS n FROM lineitem a JOIN lineitem b ON a.l_orderkey = b.l_orderkey AND a.l_shipdate = b.l_shipdate AND a.l_linenumber < b.l_linenumber GROUP BY 1, 2 ORDER BY 1, 2;
+SELECT n_name, side, sum(balance) AS total FROM (SELECT c_nationkey AS k, 'buys' AS side, c_acctbal AS balance FROM customer UNION ALL SELECT s_nationkey, 'sells', s_acctbal FROM supplier) t JOIN nation ON n_nationkey = k GROUP BY n_name, side ORDER BY n_name, side;
+SELECT l_orderkey, l_linenumber, l_extendedprice, l_comment FROM lineitem WHERE l_partkey IN (7, 77, 777, 1777) ORDER BY l_orderkey, l_linenumber;
