@@ -2,7 +2,6 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
@@ -42,7 +41,7 @@ impl Site {
 
     /// Runs `staffa`. Gives all that it printed, as an error if it failed.
     fn staffa(&self, arguments: &[&str]) -> Result<String, String> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_staffa"));
+        let mut command = crate::process::staffa();
         command.args(arguments).current_dir(&self.folder).env_clear().env("STAFFA_URL", &self.address);
         let output = command.output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();

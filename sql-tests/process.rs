@@ -32,7 +32,7 @@ impl Process {
     /// Runs a server command, such as `serve`, on free ports.
     pub fn spawn(arguments: &[&str], data_dir: &Path) -> Self {
         let logs = TempDir::new().unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_staffa"));
+        let mut command = staffa();
         command.args(arguments).arg("--data-dir").arg(data_dir).args(["--mysql-port", "0", "--http-port", "0"]);
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"STAFFA_")) {
             command.env_remove(name);
@@ -82,4 +82,9 @@ impl Drop for Process {
             eprintln!("the end of the server's log:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
         }
     }
+}
+
+/// The binary of this build, unless `TEST_BINARY` names another, such as a release build for a long run.
+pub fn staffa() -> Command {
+    Command::new(std::env::var_os("TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_staffa").into()))
 }

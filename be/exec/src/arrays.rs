@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, Float32Array, Float64Array, GenericByteViewArray, NullArray,
-    RecordBatch, RecordBatchOptions,
+    Array, ArrayRef, AsArray, Float32Array, Float64Array, GenericByteViewArray, NullArray, RecordBatch,
+    RecordBatchOptions,
 };
 use arrow::compute::cast;
 use arrow::datatypes::{ByteViewType, DataType as ArrowType, Float64Type};
@@ -75,14 +75,7 @@ pub fn to_array(vector: &Vector, arrow: &ArrowType) -> Result<ArrayRef> {
             Arc::new(Float32Array::new(values.iter().map(|&value| value as f32).collect(), nulls))
         }
         Values::Float(values) => Arc::new(Float64Array::new(values.clone(), nulls)),
-        Values::Text(codes, dictionary) => {
-            let (views, buffers, _) = dictionary.gather(codes).into_parts();
-            // SAFETY: the views were valid a line ago, and `nulls` has their length.
-            let bytes = unsafe { BinaryViewArray::new_unchecked(views, buffers, nulls) };
-            // SAFETY: text is checked to be UTF-8 when it enters, and checksummed on disk. Checking it again would
-            // read every byte of every string that a filter or result only passes along.
-            if data_type.is_text() { Arc::new(unsafe { bytes.to_string_view_unchecked() }) } else { Arc::new(bytes) }
-        }
+        Values::Text(codes, dictionary) => dictionary.array(codes, nulls, data_type),
     };
     Ok(if array.data_type() == arrow { array } else { cast(&array, arrow)? })
 }

@@ -173,7 +173,10 @@ impl Pipeline {
                     round = threads;
                     continue;
                 }
-                let keep = |kept: &mut Vec<_>, morsel, batch| Ok(kept.push((morsel, batch)));
+                let keep = |kept: &mut Vec<_>, morsel, batch| {
+                    kept.push((morsel, batch));
+                    Ok(())
+                };
                 let mut batches = run_morsels(feed, morsels, execution, vec![Vec::new(); threads], keep)?.concat();
                 batches.sort_by_key(|(morsel, _)| *morsel);
                 let rows: usize = batches.iter().map(|(_, batch): &(usize, Batch)| batch.rows).sum();

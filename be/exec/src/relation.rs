@@ -90,8 +90,7 @@ impl Relation {
         batches.sort_by_key(|(place, _)| *place);
         // Each column's pieces are freed as soon as they are joined.
         let mut pieces: Vec<_> = batches.into_iter().map(|(_, batch)| batch.columns.into_iter()).collect();
-        let mut relation =
-            Self { rows: Batch { rows, columns: Vec::new() }, layout: Layout::default(), charges: charges };
+        let mut relation = Self { rows: Batch { rows, columns: Vec::new() }, layout: Layout::default(), charges };
         for (slot, shape) in &layout.0 {
             let column = join_pieces(&pieces.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>(), shape, rows)?;
             relation.add_column(*slot, shape, column);
@@ -216,7 +215,7 @@ fn join_text(pieces: &[Vector], rows: usize) -> Result<Values> {
             Arc::new(Dictionary::new(values, false))
         }
         _ => {
-            let used = pieces.iter().map(Vector::text).map(|(codes, dictionary)| dictionary.gather(codes));
+            let used = pieces.iter().map(Vector::text).map(|(codes, dictionary)| dictionary.gather(codes, None));
             return join_views(used.collect()).map(identity_coded);
         }
     };

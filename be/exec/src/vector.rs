@@ -227,7 +227,7 @@ impl Vector {
     /// The same values, holding on to no text but their own.
     pub fn detached(self) -> Self {
         let Values::Text(codes, dictionary) = &self.values else { return self };
-        Self { values: identity_coded(dictionary.gather(codes).gc()), nulls: self.nulls }
+        Self { values: identity_coded(dictionary.gather(codes, None).gc()), nulls: self.nulls }
     }
 
     /// The same values, held as `kind` asks. They must fit.

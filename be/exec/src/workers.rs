@@ -49,11 +49,13 @@ trait Seated: Send + Sync {
 /// Runs one task on a thread's own state.
 pub type Task<State> = Arc<dyn Fn(&mut State, usize) -> Result<()> + Send + Sync>;
 
+/// Empty once the job has ended, so that a late ticket holds on to nothing.
+type Seat<State> = Mutex<Option<(State, Task<State>)>>;
+
 struct Job<State> {
     /// Each seat starts on its own stretch of tasks, so that threads read different segments, then helps with the rest.
     stretches: Vec<CachePadded<(AtomicUsize, usize)>>,
-    /// Empty once the job has ended, so that a late ticket holds on to nothing.
-    seats: Vec<Mutex<Option<(State, Task<State>)>>>,
+    seats: Vec<Seat<State>>,
     error: OnceLock<Error>,
 }
 

@@ -3,14 +3,18 @@
 //! On disk a dictionary is the lengths of its entries and their bytes end to end, compressed with FSST.
 //! In memory the bytes are plain, so that a search runs over them in one pass.
 
+use std::borrow::Cow;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{Array, BinaryViewArray, make_view};
-use arrow::buffer::Buffer;
+use arrow::array::{Array, ArrayRef, BinaryViewArray, make_view};
+use arrow::buffer::{Buffer, NullBuffer};
 use fsst::{Compressor, Decompressor, Symbol};
 use serde::{Deserialize, Serialize};
+use staffa_common::DataType;
 
 use crate::block::Scratch;
+use crate::codes::Entries;
 use crate::page::{PAGE_ROWS, Page};
 
 /// Below this, a symbol table costs more than it saves.
@@ -58,18 +62,27 @@ impl Dictionary {
         self.values.get_buffer_memory_size() + self.ends.as_ref().map_or(0, |ends| ends.len() * 4)
     }
 
-    /// The entries at `codes`, sharing this dictionary's bytes. The array has no NULLs.
-    pub fn gather(&self, codes: &[u32]) -> BinaryViewArray {
+    /// The entries at `codes`, sharing this dictionary's bytes.
+    pub fn gather(&self, codes: &[u32], nulls: Option<NullBuffer>) -> BinaryViewArray {
+        assert!(nulls.as_ref().is_none_or(|nulls| nulls.len() == codes.len()));
         let views = self.values.views();
         let views: Vec<u128> = codes.iter().map(|&code| views[code as usize]).collect();
         // SAFETY: each view comes from a valid array over these same buffers. Checking them again costs a cache miss each.
-        unsafe { BinaryViewArray::new_unchecked(views.into(), self.values.clone().into_parts().1, None) }
+        unsafe { BinaryViewArray::new_unchecked(views.into(), self.values.clone().into_parts().1, nulls) }
     }
 
-    pub(crate) fn encode(entries: &[&[u8]], scratch: &mut Scratch) -> Vec<u8> {
-        let lengths: Vec<i64> = entries.iter().map(|entry| entry.len() as i64).collect();
+    /// As `gather`, in the Arrow type of the text or binary column that the entries come from.
+    pub fn array(&self, codes: &[u32], nulls: Option<NullBuffer>, data_type: DataType) -> ArrayRef {
+        let bytes = self.gather(codes, nulls);
+        // SAFETY: text is checked to be UTF-8 when it enters, and checksummed on disk. Checking it again would read
+        // every byte of every string that a filter, a result or a compaction only passes along.
+        if data_type.is_text() { Arc::new(unsafe { bytes.to_string_view_unchecked() }) } else { Arc::new(bytes) }
+    }
+
+    pub(crate) fn encode(entries: &Entries, scratch: &mut Scratch) -> Vec<u8> {
+        let lengths: Vec<i64> = (0..entries.entries()).map(|code| entries.entry(code).len() as i64).collect();
         let lengths: Vec<Page> = lengths.chunks(PAGE_ROWS).map(|page| Page::encode(page, scratch)).collect();
-        let mut bytes = entries.concat();
+        let mut bytes = Cow::from(&entries.bytes);
         let mut symbols = Vec::new();
         if bytes.len() >= FSST_MIN_BYTES {
             // Entries are compressed as one text, so the sample is cut from that text too.
@@ -78,12 +91,12 @@ impl Dictionary {
             if compressed.len() < bytes.len() / 10 * 9 {
                 let table = compressor.symbol_table().iter().map(|symbol| symbol.to_u64());
                 symbols = table.zip(compressor.symbol_lengths().iter().copied()).collect();
-                bytes = compressed;
+                bytes = compressed.into();
             }
         }
         let head = StoredHead { lengths: lengths.iter().map(Page::bytes).collect(), symbols };
         let mut stored = postcard::to_stdvec(&head).expect("writing to memory cannot fail");
-        stored.extend(bytes);
+        stored.extend_from_slice(&bytes);
         stored
     }
 

@@ -6,6 +6,7 @@
 
 mod block;
 mod cache;
+mod codes;
 mod dictionary;
 mod footer;
 mod page;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{ArrayRef, BinaryViewArray, Float32Array, Float64Array};
+use arrow::array::{ArrayRef, Float32Array, Float64Array};
 use arrow::buffer::NullBuffer;
 use foldhash::HashMap;
 use staffa_common::fs::FileSystem;
@@ -115,9 +115,7 @@ impl Segment {
         let nulls = (!validity.is_empty()).then(|| validity.iter().map(|&valid| valid != 0).collect::<NullBuffer>());
         if meta.dictionary.is_some() {
             let dictionary = self.fetch_dictionary(meta, rows.map_or(Caching::Bypass, |_| Caching::Keep))?;
-            let (views, buffers, _) = dictionary.gather(&self.stream(meta, Stream::Values, rows)?).into_parts();
-            let bytes = BinaryViewArray::try_new(views, buffers, nulls)?;
-            return Ok(if data_type.is_text() { Arc::new(bytes.to_string_view()?) } else { Arc::new(bytes) });
+            return Ok(dictionary.array(&self.stream(meta, Stream::Values, rows)?, nulls, data_type));
         }
         let values = self.stream::<i64>(meta, Stream::Values, rows)?.into_iter();
         let high = self.stream::<i64>(meta, Stream::High, rows)?;

@@ -1,17 +1,15 @@
 //! Encodes rows as a segment file.
 
-use std::hash::BuildHasher;
-
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{Float32Type, Float64Type};
-use hashbrown::HashTable;
 use staffa_common::schema::Column;
 use staffa_common::value::{byte_views, map_integers};
 use staffa_common::{DataType, Error, ErrorKind, Result, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::block::Scratch;
+use crate::codes::assign_codes;
 use crate::dictionary::Dictionary;
 use crate::footer::{ColumnMeta, ColumnSummary, DictionaryMeta, Extent, FORMAT_VERSION, Footer, MAGIC, PageMeta};
 use crate::page::{PAGE_ROWS, Page};
@@ -20,8 +18,6 @@ use crate::{MAX_SEGMENT_ROWS, float_to_ordered, join_halves, ordered_to_float};
 
 /// Text bounds in the footer are cut to about this length.
 const BOUND_BYTES: usize = 64;
-/// Offsets into a dictionary must fit 31 bits.
-const MAX_DICTIONARY_BYTES: usize = i32::MAX as usize;
 
 /// The bytes of a whole segment file. `batch` has one array for each of `columns`, in the column's Arrow type.
 pub fn encode(columns: &[Column], batch: &RecordBatch) -> Result<Vec<u8>> {
@@ -100,18 +96,13 @@ impl Writer {
     }
 
     fn text(&mut self, array: &BinaryViewArray, column: &Column, meta: &mut ColumnMeta) -> Result<(Value, Value)> {
-        let (codes, mut entries) = assign_codes(array);
-        if entries.is_empty() {
-            entries.push(b""); // for the slots of NULLs to point at
-        }
-        if entries.iter().map(|entry| entry.len()).sum::<usize>() > MAX_DICTIONARY_BYTES {
-            let message = format!("column {} holds more than 2 GB of text in one segment", column.name);
-            return Err(Error::new(ErrorKind::LimitExceeded, message));
-        }
+        let too_long = || format!("column {} holds more than 2 GB of text in one segment", column.name);
+        let (codes, distinct) = assign_codes(array).ok_or_else(|| Error::new(ErrorKind::LimitExceeded, too_long()))?;
+        let entries: Vec<&[u8]> = (0..distinct.entries()).map(|code| distinct.entry(code)).collect();
         meta.sketch = DistinctSketch::of_hashes(entries.iter().map(|entry| xxh3_64(entry)));
         meta.summary.distinct = entries.len() as u32;
         meta.streams[0] = self.stream(&fill_nulls(codes, array.nulls()), false);
-        let stored = Dictionary::encode(&entries, &mut self.scratch);
+        let stored = Dictionary::encode(&distinct, &mut self.scratch);
         meta.dictionary = Some(DictionaryMeta { extent: self.append(&stored, false), entries: entries.len() as u32 });
         let (min, max) =
             entries.iter().fold((entries[0], entries[0]), |(min, max), &entry| (min.min(entry), max.max(entry)));
@@ -152,37 +143,6 @@ fn fill_nulls(mut values: Vec<i64>, nulls: Option<&NullBuffer>) -> Vec<i64> {
         }
     }
     values
-}
-
-/// Codes count up in order of first appearance, so unique or sorted text packs to almost nothing.
-fn assign_codes(array: &BinaryViewArray) -> (Vec<i64>, Vec<&[u8]>) {
-    const INLINE_BYTES: u32 = 12;
-    let hasher = foldhash::fast::RandomState::default();
-    let mut entries: Vec<&[u8]> = Vec::new();
-    // Short text is all in its view, so it is hashed and compared as one integer.
-    let mut short = foldhash::HashMap::<u128, u32>::default();
-    let mut long = HashTable::<(u32, u32)>::new();
-    let spread = |tag: u32| u64::from(tag).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let code_of = |(row, &view): (usize, &u128)| {
-        if array.is_null(row) {
-            return 0;
-        }
-        let next = entries.len() as u32;
-        let code = if view as u32 <= INLINE_BYTES {
-            *short.entry(view).or_insert(next)
-        } else {
-            let text = array.value(row);
-            let tag = hasher.hash_one(text) as u32;
-            let is_match = |&(other, code): &(u32, u32)| other == tag && entries[code as usize] == text;
-            long.entry(spread(tag), is_match, |&(tag, _)| spread(tag)).or_insert((tag, next)).get().1
-        };
-        if code == next {
-            entries.push(array.value(row));
-        }
-        code.into()
-    };
-    let codes = array.views().iter().enumerate().map(code_of).collect();
-    (codes, entries)
 }
 
 /// The length of a short prefix that ends between characters.

@@ -47,7 +47,7 @@ enum Change {
 /// Where a write's rows come from.
 enum Rows<'a> {
     Listed(Vec<&'a [Expr]>),
-    Queried(Query),
+    Queried(Box<Query>),
 }
 
 fn position_of(schema: &TableSchema, name: &str) -> Result<usize> {
@@ -108,7 +108,7 @@ impl Write {
     /// The query that finds the rows, for `EXPLAIN`.
     pub fn query(&self, context: &QueryContext) -> Result<Query> {
         match self.rows(&context.snapshot.table(&self.database, &self.name)?.definition.schema)?.0 {
-            Rows::Queried(query) => Ok(query),
+            Rows::Queried(query) => Ok(*query),
             Rows::Listed(_) => Err(Error::unsupported("EXPLAIN of INSERT ... VALUES")),
         }
     }
@@ -126,10 +126,12 @@ impl Write {
                     SetExpr::Values(values) if is_bare => {
                         (Rows::Listed(values.rows.iter().map(|row| &row[..]).collect()), targets)
                     }
-                    _ => (Rows::Queried((**source).clone()), targets),
+                    _ => (Rows::Queried(source.clone()), targets),
                 })
             }
-            Change::Rewrite { target, assignments: None } => Ok((Rows::Queried(target.query(Vec::new())), Vec::new())),
+            Change::Rewrite { target, assignments: None } => {
+                Ok((Rows::Queried(target.query(Vec::new()).into()), Vec::new()))
+            }
             Change::Rewrite { target, assignments: Some(assignments) } => {
                 let mut values: Vec<Expr> = schema.columns.iter().map(|column| target.column(&column.name)).collect();
                 for (position, (name, value)) in
@@ -143,7 +145,7 @@ impl Write {
                     values[position] = value.clone();
                 }
                 let (targets, values) = values.into_iter().enumerate().filter(|(_, value)| !is_default(value)).unzip();
-                Ok((Rows::Queried(target.query(values)), targets))
+                Ok((Rows::Queried(target.query(values).into()), targets))
             }
         }
     }
@@ -195,7 +197,7 @@ impl Write {
                 (load, assigner.rows)
             }
             Rows::Queried(query) => {
-                let planned = frontend.engine.plan(query, None, context).await?;
+                let planned = frontend.engine.plan(*query, None, context).await?;
                 let mut load = begin(planned.tables.contains(&table.id)).await?;
                 let affected =
                     self.write_result(planned, &mut load, &mut assigner, targets.len(), frontend, context).await?;

@@ -160,7 +160,8 @@ impl Local {
         self.table.fold(grouping, &piece, 0..batch.rows);
         self.folded_rows += batch.rows;
         if self.table.keys.entries() + MAX_BATCH_ROWS > TABLE_GROUPS {
-            if std::mem::take(&mut self.folded_rows) < 2 * self.table.keys.entries() {
+            // A run has one dictionary for a lane of text, which unfolded rows would not.
+            if std::mem::take(&mut self.folded_rows) < 2 * self.table.keys.entries() && !grouping.totals.has_text() {
                 self.unfolded_budget = UNFOLDED_ROWS;
             }
             let groups = self.take_groups(grouping);
@@ -234,7 +235,10 @@ impl Run {
         let addends = pieces[0].addends.iter().enumerate().map(|(lane, values)| match values.as_ref()? {
             Values::Int(_) => Some(scatter_lane!(Values::Int, lane)),
             Values::Wide(_) => Some(scatter_lane!(Values::Wide, lane)),
-            _ => Some(scatter_lane!(Values::Float, lane)),
+            Values::Float(_) => Some(scatter_lane!(Values::Float, lane)),
+            Values::Text(codes, dictionary) => {
+                Some(Values::Text(scatter(&places, [&codes[..]].into_iter()).into(), dictionary.clone()))
+            }
         });
         Self { piece: Piece { keys: keys.collect(), addends: addends.collect() }, starts }
     }

@@ -2,12 +2,18 @@
 //!
 //! A NULL goes in as the lane's identity, so merging two partial results is the same step as adding a row.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use arrow::buffer::ScalarBuffer;
+use staffa_segment::Dictionary;
 
-use crate::vector::{Values, gather};
+use crate::vector::{Values, dictionary_of, gather};
 use crate::window::Span;
+
+pub const NO_TEXT: u32 = u32::MAX;
+/// What a text is taken to need, with its allocation.
+const TEXT_BYTES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fold {
@@ -21,6 +27,8 @@ pub enum Lane {
     Int(Vec<i64>),
     Wide(Vec<i128>),
     Float(Vec<f64>),
+    /// The least or greatest text so far.
+    Text(Vec<Option<Box<[u8]>>>),
 }
 
 /// Values to fold into a lane.
@@ -31,6 +39,9 @@ pub enum Addends<'a> {
     Int(&'a [i64]),
     Wide(&'a [i128]),
     Float(&'a [f64]),
+    /// [`NO_TEXT`] stands for NULL.
+    Coded(&'a [u32], &'a Dictionary),
+    Text(&'a [Option<Box<[u8]>>]),
 }
 
 /// Where each row goes.
@@ -41,16 +52,6 @@ pub enum Groups<'a> {
     Each(&'a [u32]),
     /// Row `n` of this many goes to group `n`.
     InOrder(usize),
-}
-
-macro_rules! each_lane {
-    ($lane:expr, $values:ident => $body:expr) => {
-        match $lane {
-            Lane::Int($values) => Lane::Int($body),
-            Lane::Wide($values) => Lane::Wide($body),
-            Lane::Float($values) => Lane::Float($body),
-        }
-    };
 }
 
 impl Fold {
@@ -79,7 +80,7 @@ impl<'a> Addends<'a> {
             Some(Values::Int(values)) => Self::Int(&values[rows]),
             Some(Values::Wide(values)) => Self::Wide(&values[rows]),
             Some(Values::Float(values)) => Self::Float(&values[rows]),
-            Some(Values::Text(..)) => unreachable!("text is counted through its validity"),
+            Some(Values::Text(codes, dictionary)) => Self::Coded(&codes[rows], dictionary),
         }
     }
 }
@@ -94,15 +95,25 @@ impl Lane {
             Self::Int(values) => grow(values, groups, fold.identity()),
             Self::Wide(values) => grow(values, groups, fold.wide_identity()),
             Self::Float(values) => grow(values, groups, 0.0),
+            Self::Text(texts) => texts.resize(groups, None),
         }
     }
 
     pub fn bytes_per_group(&self) -> usize {
-        if let Self::Wide(_) = self { 16 } else { 8 }
+        match self {
+            Self::Int(_) | Self::Float(_) => 8,
+            Self::Wide(_) => 16,
+            Self::Text(_) => TEXT_BYTES,
+        }
     }
 
     pub fn gather(&self, groups: &[u32]) -> Self {
-        each_lane!(self, values => gather(values, groups))
+        match self {
+            Self::Int(values) => Self::Int(gather(values, groups)),
+            Self::Wide(values) => Self::Wide(gather(values, groups)),
+            Self::Float(values) => Self::Float(gather(values, groups)),
+            Self::Text(texts) => Self::Text(groups.iter().map(|&group| texts[group as usize].clone()).collect()),
+        }
     }
 
     pub fn addends(&self, groups: Range<usize>) -> Addends<'_> {
@@ -110,6 +121,7 @@ impl Lane {
             Self::Int(values) => Addends::Int(&values[groups]),
             Self::Wide(values) => Addends::Wide(&values[groups]),
             Self::Float(values) => Addends::Float(&values[groups]),
+            Self::Text(texts) => Addends::Text(&texts[groups]),
         }
     }
 
@@ -118,6 +130,13 @@ impl Lane {
             Self::Int(values) => Values::Int(ScalarBuffer::from(values)),
             Self::Wide(values) => Values::Wide(ScalarBuffer::from(values)),
             Self::Float(values) => Values::Float(ScalarBuffer::from(values)),
+            Self::Text(texts) => {
+                let codes = texts.iter().zip(0..).map(|(text, code)| if text.is_some() { code } else { NO_TEXT });
+                Values::Text(
+                    codes.collect(),
+                    dictionary_of(texts.iter().map(|text| text.as_deref().unwrap_or_default())),
+                )
+            }
         }
     }
 
@@ -140,6 +159,7 @@ impl Lane {
             (_, Addends::Wide(values), Fold::Min) => Self::Wide(slide(frames, values, wide_identity, i128::min)),
             (_, Addends::Wide(values), Fold::Max) => Self::Wide(slide(frames, values, wide_identity, i128::max)),
             (_, Addends::Float(values), _) => Self::Float(slide(frames, values, 0.0, |sum, value| sum + value)),
+            (_, Addends::Coded(..) | Addends::Text(_), _) => unreachable!("stock operators run windows of text"),
         }
     }
 
@@ -168,7 +188,34 @@ impl Lane {
             (Self::Float(lane), Addends::Float(values), _) => {
                 apply(lane, groups, each(values), |sum, value| sum + value)
             }
+            (Self::Text(lane), Addends::Coded(codes, dictionary), _) => {
+                let texts =
+                    codes.iter().map(|&code| (code != NO_TEXT).then(|| dictionary.values().value(code as usize)));
+                fold_text(lane, fold, groups, texts);
+            }
+            (Self::Text(lane), Addends::Text(texts), _) => {
+                fold_text(lane, fold, groups, texts.iter().map(Option::as_deref))
+            }
             _ => unreachable!("a lane is made for the values that it is given"),
+        }
+    }
+}
+
+fn fold_text<'a>(
+    lane: &mut [Option<Box<[u8]>>],
+    fold: Fold,
+    groups: Groups,
+    texts: impl Iterator<Item = Option<&'a [u8]>>,
+) {
+    let better = if fold == Fold::Min { Ordering::Less } else { Ordering::Greater };
+    for (row, text) in texts.enumerate().filter_map(|(row, text)| Some((row, text?))) {
+        let best = &mut lane[match groups {
+            Groups::One(_) => 0,
+            Groups::Each(groups) => groups[row] as usize,
+            Groups::InOrder(_) => row,
+        }];
+        if best.as_deref().is_none_or(|best| text.cmp(best) == better) {
+            *best = Some(text.into());
         }
     }
 }

@@ -5,7 +5,7 @@ use staffa_common::{DataType, Error, ErrorKind, Result};
 use staffa_functions::divide_decimal;
 use staffa_segment::ordered_to_float;
 
-use super::lanes::{Fold, Lane};
+use super::lanes::{Fold, Lane, NO_TEXT};
 use crate::arrays::known_type;
 use crate::pipeline::Layout;
 use crate::plan::{Aggregate, AggregateFunction};
@@ -95,6 +95,10 @@ impl Totals {
                 shape.kind = kind.clone();
                 let fold = if function == Min { Fold::Min } else { Fold::Max };
                 match kind {
+                    Kind::Text(_) => {
+                        shape.kind = Kind::Text(None);
+                        self.lane(Addend::Value(position), fold, Lane::Text(Vec::new()))
+                    }
                     Kind::Wide => self.lane(Addend::Value(position), fold, Lane::Wide(Vec::new())),
                     _ => self.lane(Addend::Ordered(position), fold, Lane::Int(Vec::new())),
                 }
@@ -137,6 +141,10 @@ impl Totals {
 
     pub fn resize(&self, lanes: &mut [Lane], groups: usize) {
         lanes.iter_mut().zip(&self.lanes).for_each(|(lane, plan)| lane.resize(groups, plan.fold));
+    }
+
+    pub fn has_text(&self) -> bool {
+        self.lanes.iter().any(|plan| matches!(plan.empty, Lane::Text(_)))
     }
 
     pub fn bytes_per_group(&self) -> usize {
@@ -188,7 +196,7 @@ impl LanePlan {
             Values::Int(values) => Values::Int(or_identity(&values, valid, self.fold.identity()).into()),
             Values::Wide(values) => Values::Wide(or_identity(&values, valid, self.fold.wide_identity()).into()),
             Values::Float(values) => Values::Float(or_identity(&values, valid, 0.0).into()),
-            Values::Text(..) => unreachable!("text is only counted"),
+            Values::Text(codes, dictionary) => Values::Text(or_identity(&codes, valid, NO_TEXT).into(), dictionary),
         })
     }
 }
@@ -232,6 +240,9 @@ impl Output {
                     return Err(sum_overflow(self.shape.data_type));
                 }
                 Values::Wide(sums.into())
+            }
+            (_, Values::Text(codes, dictionary), _) => {
+                Values::Text((0..codes.len() as u32).collect(), dictionary.clone())
             }
             (_, values, _) => values.clone(),
         };

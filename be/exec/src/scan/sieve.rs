@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::datatypes::SchemaRef;
-use datafusion::physical_expr::expressions::{Column, IsNotNullExpr};
+use datafusion::physical_expr::expressions::{Column, IsNotNullExpr, IsNullExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use staffa_common::{Result, Value};
 use staffa_segment::{ColumnMeta, Stream};
@@ -23,6 +23,7 @@ enum Rule {
     /// The stored value is in one of these ranges. With several, an expression has the last word.
     Ranges(Arc<[(i64, i64)]>),
     NotNull,
+    Null,
     /// Evaluated on each part's dictionary. It does not let NULL through.
     Text(Kernel),
     Keys(Arc<KeySet>, Arc<PassRate>),
@@ -143,8 +144,9 @@ impl Sieve {
                     continue;
                 }
             }
-            if filter.is::<IsNotNullExpr>() && filter.children()[0].is::<Column>() && is_stored(read[0]) {
-                sieve.rules.push((read[0], Rule::NotNull));
+            let is_null = filter.is::<IsNullExpr>();
+            if (is_null || filter.is::<IsNotNullExpr>()) && filter.children()[0].is::<Column>() && is_stored(read[0]) {
+                sieve.rules.push((read[0], if is_null { Rule::Null } else { Rule::NotNull }));
                 continue;
             }
             let own_layout = layout.select(&read);
@@ -192,6 +194,11 @@ impl Sieve {
             let test = match rule {
                 Rule::Ranges(ranges) => Some(Test::Ranges(ranges.clone())),
                 Rule::NotNull => None,
+                Rule::Null if !has_nulls => return Ok(None),
+                Rule::Null => {
+                    tests.push((*position, Stream::Validity, Test::Ranges([(0, 0)].into())));
+                    continue;
+                }
                 Rule::Keys(keys, rate) => Some(Test::Keys(keys.clone(), Some(rate.clone()))),
                 Rule::Bound(bound) => {
                     // A NULL's slot holds a neighbour's value, which says nothing of where the NULL sorts.

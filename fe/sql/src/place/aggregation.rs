@@ -18,8 +18,7 @@ impl Translator<'_> {
     pub fn aggregate(&mut self, plan: &logical::Aggregate) -> Result<(Node, Vec<Slot>)> {
         let mut branches: Vec<(Option<&logical::Expr>, Vec<Placed>)> = Vec::new();
         for (call, place) in plan.aggr_expr.iter().zip(plan.group_expr.len()..) {
-            let call =
-                aggregate_call(call, &plan.input).ok_or_else(|| internal_datafusion_err!("{call} has no kernel"))?;
+            let call = aggregate_call(call).ok_or_else(|| internal_datafusion_err!("{call} has no kernel"))?;
             let distinct = call.argument.filter(|_| call.is_distinct);
             match branches.iter_mut().find(|(own, _)| *own == distinct) {
                 Some((_, calls)) => calls.push((place, call)),

@@ -2,7 +2,7 @@
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, FetchType, LogicalPlan, SkipType};
+use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, SkipType};
 use staffa_exec::plan::AggregateFunction as Function;
 use staffa_exec::sql_type;
 
@@ -14,8 +14,7 @@ pub fn is_supported(plan: &LogicalPlan) -> bool {
     let is_known_kind = match plan {
         LogicalPlan::TableScan(scan) => StoredTable::of(scan).is_some(),
         LogicalPlan::Aggregate(aggregate) => {
-            let calls: Option<Vec<_>> =
-                aggregate.aggr_expr.iter().map(|call| aggregate_call(call, &aggregate.input)).collect();
+            let calls: Option<Vec<_>> = aggregate.aggr_expr.iter().map(aggregate_call).collect();
             calls.is_some_and(|calls| calls.iter().all(|call| !call.is_distinct) || is_repeatable(plan))
         }
         LogicalPlan::Window(window) => {
@@ -66,10 +65,10 @@ pub struct AggregateCall<'a> {
     pub is_distinct: bool,
 }
 
-pub fn aggregate_call<'a>(call: &'a Expr, input: &LogicalPlan) -> Option<AggregateCall<'a>> {
+pub fn aggregate_call(call: &Expr) -> Option<AggregateCall<'_>> {
     let Expr::AggregateFunction(AggregateFunction { func, params }) = without_aliases(call) else { return None };
-    let (function, argument) = kernel_of(func.name(), &params.args, input)
-        .filter(|_| params.filter.is_none() && params.order_by.is_empty())?;
+    let (function, argument) =
+        kernel_of(func.name(), &params.args).filter(|_| params.filter.is_none() && params.order_by.is_empty())?;
     Some(AggregateCall {
         function,
         argument: if params.distinct { params.args.first() } else { argument },
@@ -78,9 +77,8 @@ pub fn aggregate_call<'a>(call: &'a Expr, input: &LogicalPlan) -> Option<Aggrega
 }
 
 /// The kernel for an aggregate, and the argument that it must read.
-pub fn kernel_of<'a>(name: &str, arguments: &'a [Expr], input: &LogicalPlan) -> Option<(Function, Option<&'a Expr>)> {
+pub fn kernel_of<'a>(name: &str, arguments: &'a [Expr]) -> Option<(Function, Option<&'a Expr>)> {
     let [argument] = arguments else { return None };
-    let data_type = sql_type(&argument.get_type(input.schema()).ok()?)?;
     let function = match name {
         "count" => {
             return Some((
@@ -94,5 +92,5 @@ pub fn kernel_of<'a>(name: &str, arguments: &'a [Expr], input: &LogicalPlan) -> 
         "max" => Function::Max,
         _ => return None,
     };
-    (data_type.is_float() || data_type.integer_range().is_some()).then_some((function, Some(argument)))
+    Some((function, Some(argument)))
 }

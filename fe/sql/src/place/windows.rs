@@ -2,10 +2,10 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunctionParams};
-use datafusion::logical_expr::{Expr, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits};
 use staffa_common::Value;
-use staffa_exec::plan::{Bound, Frame, Ranking, WindowFunction};
-use staffa_exec::scalar_of;
+use staffa_exec::plan::{AggregateFunction, Bound, Frame, Ranking, WindowFunction};
+use staffa_exec::{scalar_of, sql_type};
 
 use super::support::{kernel_of, without_aliases};
 
@@ -40,7 +40,11 @@ pub fn window_call<'a>(call: &'a Expr, input: &LogicalPlan) -> Option<WindowCall
             pick(Frame { start: row, end: row }, false, constant(2, Value::Null)?)?
         }
         _ => {
-            let (function, argument) = kernel_of(name, &window.args, input)?;
+            let (function, argument) = kernel_of(name, &window.args)?;
+            let data_type = sql_type(&window.args[0].get_type(input.schema()).ok()?)?;
+            if function != AggregateFunction::Count && !data_type.is_float() && data_type.integer_range().is_none() {
+                return None;
+            }
             (WindowFunction::Aggregate { function, argument: None, frame: frame_of(&window.window_frame)? }, argument)
         }
     };
