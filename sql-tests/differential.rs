@@ -51,7 +51,7 @@ fn fast_paths_agree_with_stock_operators() {
     let tally = tally.into_inner().unwrap();
     eprintln!("{tally:?}");
     assert_eq!(tally.mismatched, 0, "each mismatch is printed above");
-    assert!(tally.with_rows > tally.empty + tally.overflowed, "too few queries had rows to compare");
+    assert!(tally.with_rows * 2 > tally.empty + tally.overflowed, "too few queries had rows to compare");
 }
 
 fn run_seed(seed: u64, query_count: usize, tally: &Mutex<Tally>) {

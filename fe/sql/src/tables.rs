@@ -1,18 +1,19 @@
-//! Tables as DataFusion sees them. Column names are in lower case there, and every field may hold NULL.
+//! Tables as DataFusion sees them. Every field may hold NULL there, and has a name that the binder made unique:
+//! stock operators move filters by name, and would move one to the wrong side of a join.
 
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{TableScan, TableSource};
 use datafusion::physical_plan::streaming::PartitionStream;
 use staffa_catalog::state::Table;
+use staffa_common::Result;
 use staffa_common::ids::{PartitionId, TableId};
 use staffa_common::schema::TableSchema;
-use staffa_common::{DataType, Result};
 use staffa_exec::plan::{Scan, ScanColumn, Slot};
 use staffa_exec::{Execution, from_datafusion, operator_stream, read_plainly};
 
@@ -28,14 +29,9 @@ pub struct StoredTable {
 }
 
 impl StoredTable {
-    pub fn new(name: String, table: &Table, partitions: Option<Vec<PartitionId>>, is_addressed: bool) -> Self {
-        let definition = table.definition.schema.clone();
-        let columns = definition.columns.iter().map(|column| (column.name.to_lowercase(), column.data_type));
-        let address = is_addressed.then(|| (ROW_ADDRESS.to_owned(), DataType::BigInt));
-        let fields: Vec<_> =
-            columns.chain(address).map(|(name, data_type)| Field::new(name, data_type.arrow(), true)).collect();
-        let fields = Arc::new(Schema::new(fields));
-        Self { id: table.id, name, definition, partitions, fields }
+    /// With one field more than the table has columns, the last is the row's address.
+    pub fn new(name: String, table: &Table, partitions: Option<Vec<PartitionId>>, fields: SchemaRef) -> Self {
+        Self { id: table.id, name, definition: table.definition.schema.clone(), partitions, fields }
     }
 
     pub fn of(scan: &TableScan) -> Option<&Self> {
@@ -63,9 +59,7 @@ impl TableSource for StoredTable {
 }
 
 /// Rows made for one statement, as those of `information_schema` are.
-pub fn memory_table(rows: &RecordBatch) -> Result<Arc<dyn TableSource>> {
-    let lower = |field: &Arc<Field>| Field::new(field.name().to_lowercase(), field.data_type().clone(), true);
-    let schema = Arc::new(Schema::new(rows.schema().fields().iter().map(lower).collect::<Vec<_>>()));
+pub fn memory_table(rows: &RecordBatch, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
     let rows = RecordBatch::try_new(schema.clone(), rows.columns().to_vec())?;
     Ok(provider_as_source(Arc::new(MemTable::try_new(schema, vec![vec![rows]]).map_err(from_datafusion)?)))
 }

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
 use datafusion::common::{NullEquality, Result};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
@@ -261,15 +260,13 @@ impl Binder<'_> {
         first.alias(&cte.alias)?;
         let (names, table, mut types) = (self.new_names(&first), self.unique(name), types_of(&first));
         for _ in 0..MAX_WIDENINGS {
-            let fields: Vec<Field> =
-                names.iter().zip(&types).map(|(name, data_type)| Field::new(name, data_type.arrow(), true)).collect();
-            let source = provider_as_source(Arc::new(CteWorkTable::new(&table, Arc::new(Schema::new(fields)))));
-            let columns = first
+            let columns: Vec<_> = first
                 .columns
                 .iter()
                 .zip(&types)
                 .map(|(column, &own)| computed_column(&column.described.name, own))
                 .collect();
+            let source = provider_as_source(Arc::new(CteWorkTable::new(&table, self.fields_for(&columns))));
             self.ctes[position] = own(Some(Previous { source, columns }));
             uses.set(0);
             let step = self.body(right)?;

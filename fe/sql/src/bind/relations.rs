@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{Result, TableReference};
 use datafusion::logical_expr::{LogicalPlanBuilder, TableSource};
 use staffa_catalog::state::{Relation as Stored, Table, View};
@@ -116,7 +117,7 @@ impl Binder<'_> {
         &mut self,
         name: &str,
         source: Arc<dyn TableSource>,
-        columns: impl IntoIterator<Item = ResultColumn>,
+        columns: Vec<ResultColumn>,
     ) -> Result<Relation> {
         let plan = LogicalPlanBuilder::scan(TableReference::bare(self.unique(name)), source, None)?.build()?;
         let columns =
@@ -129,11 +130,14 @@ impl Binder<'_> {
         let describe = |field: &arrow::datatypes::FieldRef| {
             computed_column(field.name(), DataType::from_arrow(field.data_type()).unwrap_or(DataType::STRING))
         };
-        self.scan(
-            INFORMATION_SCHEMA,
-            memory_table(rows).map_err(to_datafusion)?,
-            rows.schema().fields().iter().map(describe),
-        )
+        let columns: Vec<_> = rows.schema().fields().iter().map(describe).collect();
+        let source = memory_table(rows, self.fields_for(&columns)).map_err(to_datafusion)?;
+        self.scan(INFORMATION_SCHEMA, source, columns)
+    }
+
+    pub(super) fn fields_for(&mut self, columns: &[ResultColumn]) -> SchemaRef {
+        let field = |column: &ResultColumn| Field::new(self.unique(&column.name), column.data_type.arrow(), true);
+        Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
     }
 
     fn stored(
@@ -152,17 +156,20 @@ impl Binder<'_> {
         let partitions = (!partitions.is_empty()).then(|| partitions.iter().map(find).collect()).transpose()?;
         self.is_transient |= partitions.is_some();
         self.tables.push(table.id);
-        let source = StoredTable::new(format!("{}.{}", origin.database, origin.table), table, partitions, is_target);
         let columns = table.definition.schema.columns.iter().map(|column| ResultColumn {
             nullable: column.nullable,
             origin: Some(origin.clone()),
             ..computed_column(&column.name, column.data_type)
         });
-        let mut relation = self.scan(
-            &origin.table,
-            Arc::new(source),
-            columns.chain([computed_column(ROW_ADDRESS, DataType::BigInt)]),
-        )?;
+        let columns: Vec<_> =
+            columns.chain(is_target.then(|| computed_column(ROW_ADDRESS, DataType::BigInt))).collect();
+        let source = StoredTable::new(
+            format!("{}.{}", origin.database, origin.table),
+            table,
+            partitions,
+            self.fields_for(&columns),
+        );
+        let mut relation = self.scan(&origin.table, Arc::new(source), columns)?;
         relation.name_as(Some(&origin.database), Some(&origin.table));
         Ok(relation)
     }

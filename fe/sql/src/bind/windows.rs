@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::functions_window::all_default_window_functions;
-use datafusion::logical_expr::expr::{AggregateFunctionParams, NullTreatment, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::expr::{
+    AggregateFunctionParams, NullTreatment, Sort, WindowFunction, WindowFunctionParams,
+};
 use datafusion::logical_expr::{Expr, LogicalPlan, Window, WindowFrame, WindowFunctionDefinition, WindowUDF};
 use staffa_common::DataType;
 use staffa_common::text::format_value;
@@ -15,7 +17,7 @@ use staffa_parser::sqlparser::ast::{
 
 use super::conversions::constant_of;
 use super::select::Clauses;
-use super::{Binder, find_all, invalid, outputs, rebase, unsupported};
+use super::{Binder, columns_of, find_all, invalid, outputs, project, rebase, unsupported};
 
 pub fn window_function(name: &str) -> Option<Arc<WindowUDF>> {
     static ALL: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(all_default_window_functions);
@@ -24,6 +26,14 @@ pub fn window_function(name: &str) -> Option<Arc<WindowUDF>> {
 
 fn is_window(expr: &Expr) -> bool {
     matches!(expr, Expr::WindowFunction(_))
+}
+
+/// What a call's rows are partitioned and ordered by.
+fn keys(call: &Expr) -> Option<(Vec<Expr>, Vec<Sort>)> {
+    match call.clone().unalias() {
+        Expr::WindowFunction(call) => Some((call.params.partition_by, call.params.order_by)),
+        _ => None,
+    }
 }
 
 pub fn has_window(expr: &Expr) -> bool {
@@ -180,11 +190,18 @@ impl Binder<'_> {
         let calls = self.different(find_all(clauses.exprs().map(|expr| &*expr), is_window)?.iter());
         let computed = outputs(&calls);
         clauses.rewrite(|expr| rebase(expr, &computed))?;
-        let (mut calls, mut plan) = self.lift_all(plan, calls)?;
-        let keys = |call: &Expr| match call.clone().unalias() {
-            Expr::WindowFunction(call) => Some((call.params.partition_by, call.params.order_by)),
-            _ => None,
-        };
+        let (calls, plan) = self.lift_all(plan, calls)?;
+        // A stock window may fail to see that its input is sorted by an expression, so its keys are made columns.
+        let all_keys: Vec<Expr> = calls
+            .iter()
+            .filter_map(keys)
+            .flat_map(|(partition, order)| partition.into_iter().chain(order.into_iter().map(|key| key.expr)))
+            .collect();
+        let computed = self.different(all_keys.iter().filter(|key| key.try_as_col().is_none()));
+        let columns = outputs(&computed);
+        let mut calls = calls.into_iter().map(|call| rebase(call, &columns)).collect::<Result<Vec<_>>>()?;
+        let all = [columns_of(&plan), computed].concat();
+        let mut plan = if columns.is_empty() { plan } else { project(plan, all)? };
         while let Some(first) = calls.first().map(keys) {
             plan = LogicalPlan::Window(Window::try_new(
                 calls.extract_if(.., |call| keys(call) == first).collect(),
