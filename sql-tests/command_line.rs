@@ -31,3 +31,11 @@ fn a_second_server_refuses_a_folder_in_use() {
     node.restart();
     assert_eq!(node.ports.client_in("test").lines("SELECT id FROM t ORDER BY id"), ["1", "2"]);
 }
+
+#[test]
+fn an_address_beyond_loopback_needs_a_password_before_any_port_opens() {
+    let data_dir = TempDir::new().unwrap();
+    let mut server = Process::spawn(&["serve", "--listen", "192.0.2.1"], data_dir.path());
+    assert!(!wait_for("the server to stop", || server.exit_status()).success());
+    assert!(server.stderr().contains("needs a root password"), "{}", server.stderr());
+}

@@ -1,5 +1,6 @@
 //! Loads nycflights13 the way `staffa load` does, and asks a few questions of it.
 
+use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Instant;
 
@@ -55,18 +56,19 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
 }
 
 pub fn run(addresses: Addresses, password: &str, will_exit: bool) -> Result<()> {
+    let mut out = std::io::stdout();
     let connection = Connection::new(&format!("http://{}", reachable(addresses.http)), "root", password);
-    println!("\nLoading every flight that left New York in 2013 (nycflights13, CC0):");
+    writeln!(out, "\nLoading every flight that left New York in 2013 (nycflights13, CC0):")?;
     for (file, bytes) in FILES {
         let table = file.split('.').next().unwrap_or(file);
         match timed(|| connection.load_bytes(file, bytes, DATABASE, table, Some("NA")))? {
-            (0, _) => println!("  {table:<9} already loaded"),
-            (rows, millis) => println!("  {table:<9} {rows:>7} rows in {millis:.0} ms"),
+            (0, _) => writeln!(out, "  {table:<9} already loaded")?,
+            (rows, millis) => writeln!(out, "  {table:<9} {rows:>7} rows in {millis:.0} ms")?,
         }
     }
     for (question, sql) in QUESTIONS {
         let (answer, millis) = timed(|| connection.query(sql))?;
-        println!("\n-- {question}\n{sql};\n{answer}\n{millis:.1} ms");
+        writeln!(out, "\n-- {question}\n{sql};\n{answer}\n{millis:.1} ms")?;
     }
     let mysql = reachable(addresses.mysql);
     let when = if will_exit {
@@ -74,6 +76,6 @@ pub fn run(addresses: Addresses, password: &str, will_exit: bool) -> Result<()> 
     } else {
         "The server keeps running until Ctrl-C. Connect"
     };
-    println!("\n{when} with:\n  mysql -h {} -P {} -u root {DATABASE}", mysql.ip(), mysql.port());
+    writeln!(out, "\n{when} with:\n  mysql -h {} -P {} -u root {DATABASE}", mysql.ip(), mysql.port())?;
     Ok(())
 }

@@ -70,13 +70,13 @@ pub struct ReadingOptions {
     #[arg(long, env = "STAFFA_SEPARATOR", value_name = "TEXT", allow_hyphen_values = true)]
     pub separator: Option<String>,
     /// Whether double quotes enclose fields [default: found in the file]
-    #[arg(long, env = "STAFFA_QUOTES", value_name = "yes|no", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "STAFFA_QUOTES", value_name = "yes|no", hide_possible_values = true, value_parser = BoolishValueParser::new())]
     pub quotes: Option<bool>,
     /// Drop the spaces around each field [default: only if every separator has a space after it]
     #[arg(long, env = "STAFFA_TRIM")]
     pub trim: bool,
     /// Whether the first row names the columns [default: found in the file]
-    #[arg(long, env = "STAFFA_HEADER", value_name = "yes|no", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "STAFFA_HEADER", value_name = "yes|no", hide_possible_values = true, value_parser = BoolishValueParser::new())]
     pub header: Option<bool>,
     /// How many lines stand above the header or first row [default: found in the file]
     #[arg(long, env = "STAFFA_SKIP_LINES", value_name = "N")]

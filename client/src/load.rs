@@ -1,6 +1,7 @@
 //! `staffa load`: one Stream Load for each file, under a label made from its bytes and the table's identity.
 
 use std::collections::HashSet;
+use std::io::Write;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
@@ -25,7 +26,8 @@ pub fn load(arguments: LoadArguments) -> Result<()> {
     let sources = arguments.files.iter().map(|path| Source::file(path, bar.clone())).collect::<Result<_>>()?;
     let report = |news: News| {
         bar.suspend(|| match news {
-            News::Result(text) => println!("{text}"),
+            // A closed pipe is no reason to stop a load.
+            News::Result(text) => drop(writeln!(std::io::stdout(), "{text}")),
             News::Note(text) => eprintln!("note: {text}"),
         });
     };

@@ -68,13 +68,14 @@ impl Node {
         let (fs, dir): (Arc<dyn FileSystem>, _) = (Arc::new(DiskFileSystem), &options.data_dir);
         let (lock, temporary) =
             claim_folder(&*fs, dir).map_err(|error| error.at(format!("data folder {}", dir.display())))?;
+        let memory = options.memory_limit.unwrap_or_else(|| machine_memory() / 5 * 4);
+        let catalog = Catalog::open(fs.clone(), &dir.join("catalog"), Arc::new(SystemClock)).await?;
+        // Before any port opens, since a port that others can reach needs a password.
+        apply_settings(&catalog, &options).await?;
         let (mysql, http) = (
             bind(options.listen, options.mysql_port, "mysql").await?,
             bind(options.listen, options.http_port, "http").await?,
         );
-        let memory = options.memory_limit.unwrap_or_else(|| machine_memory() / 5 * 4);
-        let catalog = Catalog::open(fs.clone(), &dir.join("catalog"), Arc::new(SystemClock)).await?;
-        apply_settings(&catalog, &options).await?;
         let storage = Storage::open(fs, &dir.join("storage"), memory / 100 * CACHE_PERCENT)?;
         let writer = Writer::start(catalog.clone(), vec![storage.clone()], WriterOptions::within(memory)).await?;
         storage.review_damage(|| catalog.current().live_files().into_iter().collect()).await?;
@@ -88,8 +89,13 @@ impl Node {
         let queries = QueryRuntime(Some(queries));
         let engine = Engine::new(storage, (memory / 100 * QUERY_PERCENT) as usize, &temporary, handle)?;
 
-        let frontend =
-            Arc::new(Frontend { catalog: catalog.clone(), writer: writer.clone(), engine, processes: Arc::default() });
+        let frontend = Arc::new(Frontend {
+            catalog: catalog.clone(),
+            writer: writer.clone(),
+            engine,
+            processes: Arc::default(),
+            is_exposed: !options.listen.is_loopback(),
+        });
         let sessions = Arc::new(Sessions(frontend.clone()));
         let (mysql_address, http_address) = (mysql.local_addr()?, http.local_addr()?);
         let mut listeners = JoinSet::new();
@@ -138,7 +144,8 @@ fn claim_folder(fs: &dyn FileSystem, dir: &Path) -> Result<(File, PathBuf)> {
 
 async fn bind(address: IpAddr, port: u16, name: &str) -> Result<TcpListener> {
     let describe = |error| {
-        Error::from(error).at(format!("cannot listen on {}, see --{name}-port", SocketAddr::new(address, port)))
+        Error::from(error)
+            .at(format!("cannot listen on {}, see --listen and --{name}-port", SocketAddr::new(address, port)))
     };
     TcpListener::bind((address, port)).await.map_err(describe)
 }

@@ -13,7 +13,9 @@ use staffa_common::password::PasswordHash;
 use staffa_common::session::{Outcome, Parameter, Prepared, ResultColumn, Session, SessionFactory};
 use staffa_common::{DataType, Error, ErrorKind, Result, Value};
 use staffa_parser::sqlparser::ast::Expr;
-use staffa_parser::{Assignment, DEFAULT_CATALOG, ParseOptions, Parsed, Show, Statement, Target, parse_first};
+use staffa_parser::{
+    Assignment, DEFAULT_CATALOG, DdlStatement, ParseOptions, Parsed, Show, Statement, Target, parse_first,
+};
 use staffa_schema::{INFORMATION_SCHEMA, ShowPlan, Variables, create_view, run_ddl, show};
 use staffa_sql::{Engine, Planned, QueryContext};
 use staffa_txn::Writer;
@@ -29,6 +31,8 @@ pub struct Frontend {
     pub writer: Arc<Writer>,
     pub engine: Arc<Engine>,
     pub processes: Arc<Processes>,
+    /// Whether other machines can reach its ports.
+    pub is_exposed: bool,
 }
 
 pub struct Sessions(pub Arc<Frontend>);
@@ -236,6 +240,11 @@ impl SqlSession {
                 self.check_writable(&context)?;
                 let planned = running.guard(frontend.engine.plan((*definition.query).clone(), None, &context)).await?;
                 create_view(&frontend.catalog, definition, planned.columns.clone(), database).await?;
+            }
+            Statement::Ddl(DdlStatement::SetPassword { password, .. })
+                if frontend.is_exposed && password.matches(b"") =>
+            {
+                return Err(Error::invalid("the password cannot be empty while the server listens beyond loopback"));
             }
             Statement::Ddl(statement) => {
                 self.check_writable(&context)?;

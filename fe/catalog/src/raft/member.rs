@@ -53,6 +53,7 @@ impl Member {
             max_in_snapshot_log_to_keep: 0,
             // With one voter there is nobody to time out, and `lead` calls the only election.
             enable_tick: false,
+            enable_elect: false,
             enable_leader_restore: Some(false),
             ..Config::default()
         };

@@ -95,6 +95,8 @@ impl Binder<'_> {
     /// Brings values to the type in which they are compared with the first.
     pub(super) fn comparable(&self, exprs: Vec<Expr>, is_equality: bool) -> Result<Vec<Expr>> {
         let own = self.type_of(&exprs[0])?;
+        exprs[1..].iter().try_for_each(|other| self.check_date_constant(&exprs[0], other))?;
+        exprs[1..].iter().try_for_each(|other| self.check_date_constant(other, &exprs[0]))?;
         // Constants that the first operand's type can hold leave that operand bare, for pruning and encoded filters.
         let narrowed: Option<Vec<Expr>> =
             exprs[1..].iter().map(|other| self.narrowed(other, own, is_equality)).collect();
@@ -105,6 +107,22 @@ impl Binder<'_> {
         let common = exprs[1..].iter().try_fold(own, widen)?;
         let common = if common == DataType::Null { DataType::Boolean } else { common };
         exprs.into_iter().map(|expr| self.convert(expr, common)).collect()
+    }
+
+    /// A mistyped date would read as NULL, and the report would come out empty with no word of why.
+    fn check_date_constant(&self, operand: &Expr, other: &Expr) -> Result<()> {
+        let Some((from, value)) = constant_of(other).filter(|(_, value)| *value != Value::Null) else { return Ok(()) };
+        let own = self.type_of(operand)?;
+        if !own.is_temporal() {
+            return Ok(());
+        }
+        let common = comparison_type(own, from, true).map_err(to_datafusion)?;
+        let read = coerce(&value.repeat(from, 1), common, self.context.variables.time_zone()).map_err(to_datafusion)?;
+        if Value::from_array(&read, 0) == Value::Null {
+            let written = other.as_literal().map(ToString::to_string).unwrap_or_default();
+            return Err(invalid(format!("'{written}' is compared with a {own}, but is not a valid date")));
+        }
+        Ok(())
     }
 
     fn narrowed(&self, other: &Expr, to: DataType, is_equality: bool) -> Option<Expr> {

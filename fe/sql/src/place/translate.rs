@@ -280,6 +280,10 @@ impl<'a> Translator<'a> {
                     return internal_err!("the limit is not constant");
                 };
                 let Input { node, slots, .. } = self.input(&limit.input)?;
+                let is_one_row = matches!(&*limit.input, LogicalPlan::Aggregate(own) if own.group_expr.is_empty());
+                if is_one_row && skip == 0 && fetch != Some(0) {
+                    return Ok((node, slots));
+                }
                 (node.wrap(|input| Plan::Limit { input, skip, fetch }).at_most(fetch), slots)
             }
             LogicalPlan::Window(window) => self.window(window)?,
