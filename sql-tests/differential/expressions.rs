@@ -242,7 +242,7 @@ pub fn aggregate(random: &mut StdRng, scope: &[Expression], rows: usize) -> Expr
     }
 }
 
-/// A sum or mean, and whether its last digits depend on the order of the rows.
+/// A sum, mean or spread, and whether its last digits depend on the order of the rows.
 pub fn rounded_aggregate(random: &mut StdRng, scope: &[Expression]) -> Option<(Expression, bool)> {
     // Such numbers add up exactly even as floats, or without cancelling.
     let argument = pick_where(random, scope, |column| match column.class() {
@@ -250,6 +250,11 @@ pub fn rounded_aggregate(random: &mut StdRng, scope: &[Expression]) -> Option<(E
         Class::Float => column.domain.spread != Spread::Extreme,
         _ => false,
     })?;
+    if argument.class() == Class::Exact && argument.magnitude < 1e6 && random.random_ratio(1, 2) {
+        let function = pick(random, &["var_pop", "var_samp", "stddev_pop", "stddev_samp"]);
+        // Without the addend, a spread of zero would have to match the other path's rounding noise.
+        return Some((argument.derived(format!("({function}({}) + 1000)", argument.sql)), true));
+    }
     let function = if argument.class() == Class::Float && random.random() { "sum" } else { "avg" };
     Some((argument.derived(format!("{function}({})", argument.sql)), argument.scale == 0))
 }

@@ -53,6 +53,7 @@ def ensure_loaded(engine: Engine, reload: bool) -> float:
         for table in engine.suite.tables:
             engine.load(table)
         seconds = time.perf_counter() - start
+        note_peak_memory(engine)
     receipt.write_text(json.dumps({"schema": schema, "seconds": seconds}))
     return seconds
 
@@ -68,7 +69,13 @@ def measure(engine: Engine, load_seconds: float, sets: dict[str, Queries], runs:
             restart_seconds = time.perf_counter() - start
         times = {name: time_queries(engine, queries, runs) for name, queries in sets.items()}
         bytes_on_disk = engine.bytes_on_disk()
+        note_peak_memory(engine)
     return {name: Results(engine, load_seconds, bytes_on_disk, restart_seconds, times[name]) for name in sets}
+
+
+def note_peak_memory(engine: Engine) -> None:
+    if isinstance(engine, Staffa):
+        note(f"The server peaked at {engine.server.peak_bytes() / 1e6:.0f} MB resident")
 
 
 def time_queries(engine: Engine, queries: Queries, runs: int) -> dict[int, float | Fault]:

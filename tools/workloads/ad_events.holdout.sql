@@ -9,8 +9,8 @@ SELECT previous_type, ad_type, count(*) AS steps, sum(clicks) AS clicked FROM (S
 SELECT coalesce(kind, 'all') AS kinds, coalesce(sex, 'all') AS sexes, coalesce(level, 'all') AS levels, shown, spend FROM (SELECT e.ad_type AS kind, e.gender AS sex, a.tier AS level, sum(e.impressions) AS shown, sum(e.cost) AS spend FROM ad_events e JOIN advertisers a ON a.advertiser_id = e.advertiser_id GROUP BY CUBE (e.ad_type, e.gender, a.tier)) t ORDER BY 1, 2, 3;
 -- A pivot by the hour of the day, with a rate.
 SELECT extract(HOUR FROM event_time) AS hour_of_day, sum(CASE WHEN os = 'ios' THEN cost ELSE 0 END) AS ios_spend, sum(CASE WHEN os = 'android' THEN cost ELSE 0 END) AS android_spend, sum(CASE WHEN os NOT IN ('ios', 'android') THEN cost ELSE 0 END) AS other_spend, count(CASE WHEN dwell_ms >= 30000 THEN 1 END) AS long_views, CAST(sum(conversions) AS DOUBLE PRECISION) / nullif(sum(clicks), 0) AS conversion_rate FROM ad_events GROUP BY 1 ORDER BY 1;
--- Referrers, cut out of the URL.
-SELECT upper(substring(url, position('?ref=' IN url) + 5)) AS referrer, count(*) AS visits, avg(char_length(url)) AS url_length, min(url) AS first_url, stddev_pop(dwell_ms) AS dwell_spread FROM ad_events WHERE url NOT LIKE 'https://tea.%' GROUP BY 1 HAVING count(*) > 100 ORDER BY visits DESC, referrer;
+-- Landing pages: the hosts, cut out of the URL, that hold people longest.
+SELECT substring(url, 9, position('/' IN substring(url, 9)) - 1) AS host, count(*) AS visits, sum(dwell_ms) AS dwell, max(url) AS last_url FROM ad_events WHERE dt >= DATE '2026-03-10' GROUP BY 1 ORDER BY dwell DESC, host LIMIT 20;
 -- Concentration: what each tenth of the advertisers spends, and the running total.
 WITH spenders AS (SELECT advertiser_id, sum(cost) AS spend FROM ad_events GROUP BY advertiser_id), ranked AS (SELECT spend, ntile(10) OVER (ORDER BY spend DESC, advertiser_id) AS tenth FROM spenders) SELECT tenth, count(*) AS members, sum(spend) AS total, sum(sum(spend)) OVER (ORDER BY tenth) AS running_total FROM ranked GROUP BY tenth ORDER BY tenth;
 -- Campaigns won, kept and lost between two weeks.

@@ -158,6 +158,10 @@ pub enum AggregateFunction {
     Avg,
     Min,
     Max,
+    VarPop,
+    VarSamp,
+    StddevPop,
+    StddevSamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

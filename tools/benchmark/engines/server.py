@@ -44,6 +44,11 @@ class Server:
         finally:
             connection.close()
 
+    def peak_bytes(self) -> int:
+        """The most memory that has been resident since the server started."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
     def stop(self) -> None:
         self.process.terminate()
         try:

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use staffa_common::Result;
 
 use super::Grouping;
-use super::lanes::{Groups, Lane};
+use super::lanes::{Groups, Lane, Pending};
 use crate::execution::Execution;
 use crate::keys::{KeyTable, Words, hash_keys};
 use crate::memory::Charge;
@@ -29,7 +29,7 @@ const MORSEL_ROWS: usize = 1 << 14;
 /// Rows or groups, each with what it adds to each lane.
 struct Piece {
     keys: Words,
-    addends: Vec<Option<Values>>,
+    addends: Vec<Pending>,
 }
 
 /// A piece in order of partition.
@@ -98,8 +98,8 @@ impl Piece {
         const ROWS_IN_LINE: usize = 8;
         for row in rows.take(MAX_BATCH_ROWS / 8).step_by(ROWS_IN_LINE) {
             self.keys.iter().for_each(|word| prefetch(word, row));
-            for values in self.addends.iter().flatten() {
-                if let Values::Int(values) = values {
+            for values in &self.addends {
+                if let Pending::Values(Values::Int(values)) = values {
                     prefetch(values, row);
                 }
             }
@@ -134,10 +134,7 @@ impl Table {
     }
 
     fn into_piece(self) -> Piece {
-        Piece {
-            keys: self.keys.into_keys(),
-            addends: self.lanes.into_iter().map(|lane| Some(lane.into_values())).collect(),
-        }
+        Piece { keys: self.keys.into_keys(), addends: self.lanes.into_iter().map(Lane::into_pending).collect() }
     }
 }
 
@@ -225,20 +222,26 @@ impl Run {
         let keys =
             (0..pieces[0].keys.len()).map(|word| scatter(&places, pieces.iter().map(|piece| &piece.keys[word][..])));
         macro_rules! scatter_lane {
-            ($variant:path, $lane:expr) => {{
-                let values = pieces.iter().filter_map(|piece| {
-                    if let Some($variant(values)) = &piece.addends[$lane] { Some(&values[..]) } else { None }
-                });
-                $variant(scatter(&places, values).into())
+            ($lane:expr, $values:ident in $kind:pat) => {{
+                let values = pieces
+                    .iter()
+                    .filter_map(|piece| if let $kind = &piece.addends[$lane] { Some(&$values[..]) } else { None });
+                scatter(&places, values)
             }};
         }
-        let addends = pieces[0].addends.iter().enumerate().map(|(lane, values)| match values.as_ref()? {
-            Values::Int(_) => Some(scatter_lane!(Values::Int, lane)),
-            Values::Wide(_) => Some(scatter_lane!(Values::Wide, lane)),
-            Values::Float(_) => Some(scatter_lane!(Values::Float, lane)),
-            Values::Text(codes, dictionary) => {
-                Some(Values::Text(scatter(&places, [&codes[..]].into_iter()).into(), dictionary.clone()))
-            }
+        let addends = pieces[0].addends.iter().enumerate().map(|(lane, pending)| match pending {
+            Pending::Ones => Pending::Ones,
+            Pending::Moments(_) => Pending::Moments(scatter_lane!(lane, own in Pending::Moments(own))),
+            Pending::Values(values) => Pending::Values(match values {
+                Values::Int(_) => Values::Int(scatter_lane!(lane, own in Pending::Values(Values::Int(own))).into()),
+                Values::Wide(_) => Values::Wide(scatter_lane!(lane, own in Pending::Values(Values::Wide(own))).into()),
+                Values::Float(_) => {
+                    Values::Float(scatter_lane!(lane, own in Pending::Values(Values::Float(own))).into())
+                }
+                Values::Text(codes, dictionary) => {
+                    Values::Text(scatter(&places, [&codes[..]].into_iter()).into(), dictionary.clone())
+                }
+            }),
         });
         Self { piece: Piece { keys: keys.collect(), addends: addends.collect() }, starts }
     }

@@ -1,4 +1,4 @@
-//! Running totals. Each aggregate is a few lanes, and each lane is a sum, a minimum or a maximum with one value a group.
+//! Running totals. Each aggregate is a few lanes, and each lane holds a sum, an extreme or moments for each group.
 //!
 //! A NULL goes in as the lane's identity, so merging two partial results is the same step as adding a row.
 
@@ -8,6 +8,7 @@ use std::ops::Range;
 use arrow::buffer::ScalarBuffer;
 use staffa_segment::Dictionary;
 
+use super::moments::Moments;
 use crate::vector::{Values, dictionary_of, gather};
 use crate::window::Span;
 
@@ -27,8 +28,16 @@ pub enum Lane {
     Int(Vec<i64>),
     Wide(Vec<i128>),
     Float(Vec<f64>),
+    Moments(Vec<Moments>),
     /// The least or greatest text so far.
     Text(Vec<Option<Box<[u8]>>>),
+}
+
+/// What rows, or partial results, have yet to add to a lane.
+pub enum Pending {
+    Ones,
+    Values(Values),
+    Moments(Vec<Moments>),
 }
 
 /// Values to fold into a lane.
@@ -39,6 +48,7 @@ pub enum Addends<'a> {
     Int(&'a [i64]),
     Wide(&'a [i128]),
     Float(&'a [f64]),
+    Moments(&'a [Moments]),
     /// [`NO_TEXT`] stands for NULL.
     Coded(&'a [u32], &'a Dictionary),
     Text(&'a [Option<Box<[u8]>>]),
@@ -72,15 +82,15 @@ impl Fold {
     }
 }
 
-impl<'a> Addends<'a> {
-    /// `None` stands for ones.
-    pub fn of(values: Option<&'a Values>, rows: Range<usize>) -> Self {
-        match values {
-            None => Self::Ones,
-            Some(Values::Int(values)) => Self::Int(&values[rows]),
-            Some(Values::Wide(values)) => Self::Wide(&values[rows]),
-            Some(Values::Float(values)) => Self::Float(&values[rows]),
-            Some(Values::Text(codes, dictionary)) => Self::Coded(&codes[rows], dictionary),
+impl Pending {
+    pub fn addends(&self, rows: Range<usize>) -> Addends<'_> {
+        match self {
+            Self::Ones => Addends::Ones,
+            Self::Values(Values::Int(values)) => Addends::Int(&values[rows]),
+            Self::Values(Values::Wide(values)) => Addends::Wide(&values[rows]),
+            Self::Values(Values::Float(values)) => Addends::Float(&values[rows]),
+            Self::Values(Values::Text(codes, dictionary)) => Addends::Coded(&codes[rows], dictionary),
+            Self::Moments(values) => Addends::Moments(&values[rows]),
         }
     }
 }
@@ -95,6 +105,7 @@ impl Lane {
             Self::Int(values) => grow(values, groups, fold.identity()),
             Self::Wide(values) => grow(values, groups, fold.wide_identity()),
             Self::Float(values) => grow(values, groups, 0.0),
+            Self::Moments(values) => grow(values, groups, Moments::default()),
             Self::Text(texts) => texts.resize(groups, None),
         }
     }
@@ -103,6 +114,7 @@ impl Lane {
         match self {
             Self::Int(_) | Self::Float(_) => 8,
             Self::Wide(_) => 16,
+            Self::Moments(_) => size_of::<Moments>(),
             Self::Text(_) => TEXT_BYTES,
         }
     }
@@ -112,6 +124,7 @@ impl Lane {
             Self::Int(values) => Self::Int(gather(values, groups)),
             Self::Wide(values) => Self::Wide(gather(values, groups)),
             Self::Float(values) => Self::Float(gather(values, groups)),
+            Self::Moments(values) => Self::Moments(gather(values, groups)),
             Self::Text(texts) => Self::Text(groups.iter().map(|&group| texts[group as usize].clone()).collect()),
         }
     }
@@ -121,15 +134,25 @@ impl Lane {
             Self::Int(values) => Addends::Int(&values[groups]),
             Self::Wide(values) => Addends::Wide(&values[groups]),
             Self::Float(values) => Addends::Float(&values[groups]),
+            Self::Moments(values) => Addends::Moments(&values[groups]),
             Self::Text(texts) => Addends::Text(&texts[groups]),
         }
     }
 
+    pub fn into_pending(self) -> Pending {
+        match self {
+            Self::Moments(values) => Pending::Moments(values),
+            other => Pending::Values(other.into_values()),
+        }
+    }
+
+    /// The totals that results are read from.
     pub fn into_values(self) -> Values {
         match self {
             Self::Int(values) => Values::Int(ScalarBuffer::from(values)),
             Self::Wide(values) => Values::Wide(ScalarBuffer::from(values)),
             Self::Float(values) => Values::Float(ScalarBuffer::from(values)),
+            Self::Moments(values) => Values::Float(values.iter().map(|moments| moments.squares).collect()),
             Self::Text(texts) => {
                 let codes = texts.iter().zip(0..).map(|(text, code)| if text.is_some() { code } else { NO_TEXT });
                 Values::Text(
@@ -158,6 +181,9 @@ impl Lane {
             }
             (_, Addends::Wide(values), Fold::Min) => Self::Wide(slide(frames, values, wide_identity, i128::min)),
             (_, Addends::Wide(values), Fold::Max) => Self::Wide(slide(frames, values, wide_identity, i128::max)),
+            (_, Addends::Moments(values), _) => {
+                Self::Moments(slide(frames, values, Moments::default(), Moments::merge))
+            }
             (_, Addends::Float(values), _) => Self::Float(slide(frames, values, 0.0, |sum, value| sum + value)),
             (_, Addends::Coded(..) | Addends::Text(_), _) => unreachable!("stock operators run windows of text"),
         }
@@ -188,6 +214,7 @@ impl Lane {
             (Self::Float(lane), Addends::Float(values), _) => {
                 apply(lane, groups, each(values), |sum, value| sum + value)
             }
+            (Self::Moments(lane), Addends::Moments(values), _) => apply(lane, groups, each(values), Moments::merge),
             (Self::Text(lane), Addends::Coded(codes, dictionary), _) => {
                 let texts =
                     codes.iter().map(|&code| (code != NO_TEXT).then(|| dictionary.values().value(code as usize)));

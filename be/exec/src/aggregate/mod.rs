@@ -3,6 +3,7 @@
 mod direct;
 mod hashed;
 mod lanes;
+mod moments;
 mod totals;
 
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use staffa_common::Result;
 
-use self::lanes::{Addends, Groups, Lane};
+use self::lanes::{Groups, Lane, Pending};
 pub use self::totals::sum_overflow;
 use self::totals::{Input, Totals};
 use crate::execution::Execution;
@@ -18,7 +19,7 @@ use crate::keys::{KeyEncoder, Purpose, Words};
 use crate::pipeline::{Emit, Feed, Layout, Pipeline};
 use crate::plan::{Aggregate, Slot};
 use crate::relation::Relation;
-use crate::vector::{Batch, Shape, Values, Vector};
+use crate::vector::{Batch, Shape, Vector};
 use crate::window::Span;
 
 /// Up to this many possible keys, groups are always found by their place in an array.
@@ -86,7 +87,7 @@ pub fn aggregate_frames(
         Totals::new(&[aggregate], Input { layout: &rows.layout, max_rows: frames.len() as u64 }, slots, false)?;
     let mut lanes = totals.new_lanes(0);
     for ((lane, plan), addends) in lanes.iter_mut().zip(&totals.lanes).zip(totals.addends(&rows.rows)) {
-        lane.slide(plan.fold, frames, Addends::of(addends.as_ref(), 0..frames.len()));
+        lane.slide(plan.fold, frames, addends.addends(0..frames.len()));
     }
     Ok(totals.shapes().cloned().zip(totals.results(lanes)?).next().expect("there is one aggregate"))
 }
@@ -99,9 +100,9 @@ impl Grouping {
         )
     }
 
-    fn fold(&self, lanes: &mut [Lane], groups: Groups, addends: &[Option<Values>], rows: std::ops::Range<usize>) {
+    fn fold(&self, lanes: &mut [Lane], groups: Groups, addends: &[Pending], rows: std::ops::Range<usize>) {
         for ((lane, plan), values) in lanes.iter_mut().zip(&self.totals.lanes).zip(addends) {
-            lane.fold(plan.fold, groups, Addends::of(values.as_ref(), rows.clone()));
+            lane.fold(plan.fold, groups, values.addends(rows.clone()));
         }
     }
 

@@ -5,7 +5,8 @@ use staffa_common::{DataType, Error, ErrorKind, Result};
 use staffa_functions::divide_decimal;
 use staffa_segment::ordered_to_float;
 
-use super::lanes::{Fold, Lane, NO_TEXT};
+use super::lanes::{Fold, Lane, NO_TEXT, Pending};
+use super::moments::Moments;
 use crate::arrays::known_type;
 use crate::pipeline::Layout;
 use crate::plan::{Aggregate, AggregateFunction};
@@ -17,6 +18,8 @@ enum Addend {
     One,
     IsValid(usize),
     Value(usize),
+    /// A float, as one of those whose spread is wanted.
+    Observation(usize),
     /// Floats are compared as integers of the same order.
     Ordered(usize),
     /// A 128-bit value is summed in two halves, so that no running total can overflow.
@@ -35,7 +38,7 @@ struct Output {
     /// The lane of the total. For a sum in halves it is the upper one, and the lower is the next.
     lane: usize,
     is_halved: bool,
-    /// The lane that counts values, unless every group is sure to have one and no average needs it.
+    /// The lane that counts values, unless every group is sure to have one and the result is no mean.
     count: Option<usize>,
     argument_scale: u8,
     shape: Shape,
@@ -76,14 +79,14 @@ impl Totals {
     }
 
     fn plan(&mut self, aggregate: &Aggregate, data_type: DataType, input: Input, is_grouped: bool) -> Output {
-        use AggregateFunction::{Avg, Count, Max, Min, Sum};
+        use AggregateFunction::{Avg, Count, Max, Min, StddevPop, StddevSamp, Sum, VarPop, VarSamp};
         let (function, max_rows) = (aggregate.function, input.max_rows.min(i64::MAX as u64) as i64);
         let position = aggregate.argument.map(|slot| input.layout.position(slot));
         let argument = position.map_or_else(|| Shape::boolean(false), |position| input.layout.0[position].1.clone());
         let position = position.unwrap_or(0);
-        let may_be_empty = argument.nullable || !is_grouped;
+        let may_be_empty = argument.nullable || !is_grouped || matches!(function, VarSamp | StddevSamp);
         let counted = if argument.nullable { Addend::IsValid(position) } else { Addend::One };
-        let count = (may_be_empty || matches!(function, Count | Avg))
+        let count = (may_be_empty || !matches!(function, Sum | Min | Max))
             .then(|| self.lane(counted, Fold::Sum, Lane::Int(Vec::new())));
         let mut shape = Shape { nullable: may_be_empty, ..Shape::of_type(data_type) };
         let lane = match (function, &argument.kind) {
@@ -102,6 +105,9 @@ impl Totals {
                     Kind::Wide => self.lane(Addend::Value(position), fold, Lane::Wide(Vec::new())),
                     _ => self.lane(Addend::Ordered(position), fold, Lane::Int(Vec::new())),
                 }
+            }
+            (VarPop | VarSamp | StddevPop | StddevSamp, _) => {
+                self.lane(Addend::Observation(position), Fold::Sum, Lane::Moments(Vec::new()))
             }
             (Sum | Avg, Kind::Int { min, max }) => {
                 let bounds = Kind::between(
@@ -151,8 +157,8 @@ impl Totals {
         self.lanes.iter().map(|plan| plan.empty.bytes_per_group()).sum()
     }
 
-    /// What each row of `batch` adds to each lane. `None` stands for ones.
-    pub fn addends(&self, batch: &Batch) -> Vec<Option<Values>> {
+    /// What each row of `batch` adds to each lane.
+    pub fn addends(&self, batch: &Batch) -> Vec<Pending> {
         self.lanes.iter().map(|plan| plan.addends(batch)).collect()
     }
 
@@ -165,9 +171,17 @@ impl Totals {
 }
 
 impl LanePlan {
-    fn addends(&self, batch: &Batch) -> Option<Values> {
+    fn addends(&self, batch: &Batch) -> Pending {
         let (position, values) = match self.addend {
-            Addend::One => return None,
+            Addend::One => return Pending::Ones,
+            Addend::Observation(at) => {
+                let Vector { values: Values::Float(values), nulls } = &batch.columns[at] else {
+                    unreachable!("a spread is taken of floats")
+                };
+                let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+                let moments = |(row, &value)| if is_null(row) { Moments::default() } else { Moments::of(value) };
+                return Pending::Moments(values.iter().enumerate().map(moments).collect());
+            }
             Addend::IsValid(at) => (at, Values::Int(vec![1; batch.rows].into())),
             Addend::Value(at) => (at, batch.columns[at].values.clone()),
             Addend::Ordered(at) => (at, Values::Int(batch.columns[at].ordered())),
@@ -178,7 +192,7 @@ impl LanePlan {
                 (at, Values::Wide(batch.columns[at].wides().iter().map(|&value| i128::from(value as u64)).collect()))
             }
         };
-        let Some(nulls) = &batch.columns[position].nulls else { return Some(values) };
+        let Some(nulls) = &batch.columns[position].nulls else { return Pending::Values(values) };
         let valid = nulls.inner().bit_chunks().iter_padded();
         fn or_identity<T: Copy>(values: &[T], valid: impl Iterator<Item = u64>, identity: T) -> Vec<T> {
             let mut out = Vec::with_capacity(values.len());
@@ -192,7 +206,7 @@ impl LanePlan {
             }
             out
         }
-        Some(match values {
+        Pending::Values(match values {
             Values::Int(values) => Values::Int(or_identity(&values, valid, self.fold.identity()).into()),
             Values::Wide(values) => Values::Wide(or_identity(&values, valid, self.fold.wide_identity()).into()),
             Values::Float(values) => Values::Float(or_identity(&values, valid, 0.0).into()),
@@ -203,12 +217,15 @@ impl LanePlan {
 
 impl Output {
     fn read(&self, lanes: &[Vector]) -> Result<Vector> {
+        use AggregateFunction::{StddevPop, StddevSamp, VarPop, VarSamp};
         let total = &lanes[self.lane];
+        // A sample's own mean uses up one of its values.
+        let spent = i64::from(matches!(self.function, VarSamp | StddevSamp));
         let counts = self.count.map(|lane| lanes[lane].ints());
-        let count = |group: usize| counts.map_or(1, |counts| counts[group].max(1));
+        let count = |group: usize| counts.map_or(1, |counts| (counts[group] - spent).max(1));
         let nulls = counts
             .filter(|_| self.shape.nullable)
-            .and_then(|counts| nulls_where(counts.len(), |group| counts[group] > 0));
+            .and_then(|counts| nulls_where(counts.len(), |group| counts[group] > spent));
         let values = match (self.function, &total.values, &self.shape.kind) {
             (AggregateFunction::Min | AggregateFunction::Max, Values::Int(ordered), Kind::Float) => {
                 Values::Float(ordered.iter().map(|&value| ordered_to_float(value.max(-i64::MAX))).collect())
@@ -217,7 +234,10 @@ impl Output {
             (AggregateFunction::Min | AggregateFunction::Max, Values::Int(values), Kind::Int { min, max }) => {
                 Values::Int(values.iter().map(|value| *value.clamp(min, max)).collect())
             }
-            (AggregateFunction::Avg, Values::Float(sums), _) => {
+            (StddevPop | StddevSamp, Values::Float(sums), _) => {
+                Values::Float(sums.iter().enumerate().map(|(group, sum)| (sum / count(group) as f64).sqrt()).collect())
+            }
+            (AggregateFunction::Avg | VarPop | VarSamp, Values::Float(sums), _) => {
                 Values::Float(sums.iter().enumerate().map(|(group, sum)| sum / count(group) as f64).collect())
             }
             (AggregateFunction::Avg, _, Kind::Float) => {

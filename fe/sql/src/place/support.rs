@@ -90,6 +90,10 @@ pub fn kernel_of<'a>(name: &str, arguments: &'a [Expr]) -> Option<(Function, Opt
         "avg" => Function::Avg,
         "min" => Function::Min,
         "max" => Function::Max,
+        "var_pop" => Function::VarPop,
+        "var" => Function::VarSamp,
+        "stddev_pop" => Function::StddevPop,
+        "stddev" => Function::StddevSamp,
         _ => return None,
     };
     Some((function, Some(argument)))
