@@ -24,6 +24,10 @@ impl MemoryBudget {
         Arc::new(Self { used: AtomicUsize::new(0), limit: limit.unwrap_or(usize::MAX), node: Some(self.clone()) })
     }
 
+    pub fn node_limit(&self) -> usize {
+        self.node.as_deref().unwrap_or(self).limit
+    }
+
     fn levels(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(self.node.as_deref())
     }

@@ -12,6 +12,7 @@ use crate::execution::Execution;
 use crate::memory::{Charge, MemoryBudget};
 use crate::pipeline::{Emit, Layout, Pipeline, Source};
 use crate::vector::{Batch, Kind, Shape, Values, Vector, identity_coded};
+use crate::workers::thread_count;
 
 const MORSEL_ROWS: usize = 1 << 14;
 /// Held text shares its segments' dictionaries until they come to this much, and is copied from then on.
@@ -30,7 +31,8 @@ pub struct Collector {
     batches: Vec<(usize, Batch)>,
     pub rows: usize,
     dictionaries: HashSet<u64>,
-    dictionary_bytes: usize,
+    /// How many more bytes of dictionaries it may share.
+    shareable_bytes: usize,
     charge: Charge,
 }
 
@@ -40,7 +42,8 @@ impl Collector {
             batches: Vec::new(),
             rows: 0,
             dictionaries: HashSet::default(),
-            dictionary_bytes: 0,
+            // Sharing keeps alive what the cache has dropped, so a small node can afford less of it.
+            shareable_bytes: MAX_SHARED_BYTES.min(budget.node_limit() / 4 / thread_count()),
             charge: Charge::new(budget),
         }
     }
@@ -64,9 +67,9 @@ impl Collector {
         }
         let bytes = dictionary.memory_bytes();
         // A shared dictionary is charged to its owner, such as the cache. Computed text has one for each batch.
-        if dictionary.entries() != codes.len() && self.dictionary_bytes + bytes <= MAX_SHARED_BYTES {
+        if dictionary.entries() != codes.len() && bytes <= self.shareable_bytes {
             self.dictionaries.insert(dictionary.id());
-            self.dictionary_bytes += bytes;
+            self.shareable_bytes -= bytes;
             return 0;
         }
         *column = column.clone().detached();

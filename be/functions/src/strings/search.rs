@@ -1,5 +1,6 @@
 //! Measuring and searching text, plainly and by regular expression.
 
+use memchr::memmem::Finder;
 use regex::{Regex, RegexBuilder};
 use staffa_common::DataType::{BigInt, Boolean, Int};
 use staffa_common::{DataType, Error, ErrorKind, Result};
@@ -18,19 +19,14 @@ pub static FUNCTIONS: &[Function] = &[
     function(&["char_length", "character_length"], 1..=1, |call| {
         call.strict(&[TEXT], Int, |input| {
             let texts = input.texts(0);
-            input.each(|row| Ok(Some(texts.at(row).chars().count() as i32)))
+            input.each(|row| Ok(Some(characters(texts.at(row)) as i32)))
         })
     }),
     function(&["starts_with"], 2..=2, |call| of_pair(call, Boolean, |text, start| text.starts_with(start))),
     function(&["ends_with"], 2..=2, |call| of_pair(call, Boolean, |text, end| text.ends_with(end))),
     function(&["strcmp"], 2..=2, |call| of_pair(call, Int, |left, right| left.cmp(right) as i32)),
-    function(&["instr"], 2..=2, |call| of_pair(call, Int, |text, wanted| locate(wanted, text, 1))),
-    function(&["locate", "position"], 2..=3, |call| {
-        call.strict(&[TEXT, TEXT, BigInt], Int, |input| {
-            let (wanted, texts, starts) = (input.texts(0), input.texts(1), input.bigints_or(2, 1));
-            input.each(|row| Ok(Some(locate(wanted.at(row), texts.at(row), count(starts.at(row))))))
-        })
-    }),
+    function(&["instr"], 2..=2, |call| locating(call, 1, 0)),
+    function(&["locate", "position"], 2..=3, |call| locating(call, 0, 1)),
     function(&["find_in_set"], 2..=2, |call| {
         of_pair(call, Int, |wanted, list| {
             let position = list.split(',').position(|item| item == wanted).filter(|_| !list.is_empty());
@@ -64,13 +60,26 @@ fn of_pair<R: Output>(
     })
 }
 
+/// Counting is slow to start on short text, and most text is ASCII.
+fn characters(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.chars().count() }
+}
+
+fn locating(call: &Call, wanted_index: usize, text_index: usize) -> Result<Bound> {
+    let wanted = Pattern::new(call, wanted_index, |wanted| Ok(Finder::new(wanted).into_owned()))?;
+    call.strict(&[TEXT, TEXT, BigInt], Int, move |input| {
+        let (mut finders, texts, starts) = (wanted.read(input), input.texts(text_index), input.bigints_or(2, 1));
+        input.each(|row| Ok(Some(locate(finders.at(row)?, texts.at(row), count(starts.at(row))))))
+    })
+}
+
 /// The position of the first match at or after `start`; 0 if there is none.
-fn locate(wanted: &str, text: &str, start: usize) -> i32 {
+fn locate(wanted: &Finder, text: &str, start: usize) -> i32 {
     let Some(skipped) = start.checked_sub(1) else { return 0 };
     let (before, rest) = split_after(text, skipped);
-    match memchr::memmem::find(rest.as_bytes(), wanted.as_bytes()) {
-        Some(_) if rest.is_empty() && before.chars().count() < skipped => 0,
-        Some(offset) => (start + rest[..offset].chars().count()) as i32,
+    match wanted.find(rest.as_bytes()) {
+        Some(_) if rest.is_empty() && characters(before) < skipped => 0,
+        Some(offset) => (start + characters(&rest[..offset])) as i32,
         None => 0,
     }
 }
