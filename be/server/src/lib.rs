@@ -1,0 +1,1 @@
+//! A backend's side of the calls between nodes.

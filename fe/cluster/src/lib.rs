@@ -1,0 +1,1 @@
+//! Membership, health and placement.
