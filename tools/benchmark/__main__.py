@@ -13,12 +13,15 @@ from benchmark import REPOSITORY, note, suites
 from benchmark.answers import reference_answer
 from benchmark.engines import Engine
 from benchmark.engines.peers import PEERS, DuckDb
-from benchmark.engines.server import idle_bytes
 from benchmark.engines.staffa import INTERFACES, Staffa
 from benchmark.measure import Results, ensure_loaded, measure
-from benchmark.report import print_report
+from benchmark.report import print_report, print_speed_up
+from benchmark.servers import idle_bytes
+from benchmark.small_requests import report_small_requests
+from local_cluster import unwind_on_terminate
+from local_cluster.cluster import Shape
 
-STORES = [Staffa.store, *PEERS]
+STORES = [Staffa.product, *PEERS]
 SUITES: dict[str, Callable[[argparse.Namespace], suites.Suite]] = {
     "tpch": lambda options: suites.tpch(Decimal(str(options.scale))),
     "ad_events": lambda options: suites.ad_events(options.rows),
@@ -40,18 +43,38 @@ def numbers(text: str) -> list[int]:
     return [int(number) for number in text.split(",")]
 
 
+def shapes(text: str) -> list[Shape | None]:
+    return [None if each == "serve" else Shape.parse(each) for each in dict.fromkeys(text.split(","))]
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("tools/bench", description="Checks and times Staffa against its peers.")
     add = parser.add_argument
-    add("--suite", nargs="+", action="extend", choices=SUITES, help="default: tpch ad_events")
+    add("--suite", nargs="+", action="extend", choices=SUITES, help="default: tpch ad_events; tpch with --scaling")
     add("--scale", type=float, default=1, help="TPC-H's scale factor (default: 1)")
     add("--rows", type=int, default=20_000_000, help="rows of ad_events (default: 20000000)")
-    add("--peers", type=list_of(PEERS), default=list(PEERS), help=f"some of {','.join(PEERS)} (default: all), or none")
+    add("--peers", type=list_of(PEERS), help=f"some of {','.join(PEERS)}, or none (default: all; none with --scaling)")
     add(
         "--via",
         type=list_of(INTERFACES),
         default=["text"],
         help=f"some of {','.join(INTERFACES)} (default: text), or none to leave Staffa out",
+    )
+    add(
+        "--cluster",
+        type=shapes,
+        metavar="SHAPES",
+        help="FEs by BEs, or serve for one node, such as 3x3 or serve,3x3 (default: serve; serve,3x3 with --small)",
+    )
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--scaling", action="store_true", help="compare one BE with two, each pinned to a core of its own")
+    mode(
+        "--small",
+        type=float,
+        nargs="?",
+        const=5,
+        metavar="SECONDS",
+        help="time small loads and point queries, and no suite (default: 5 s each)",
     )
     add("--set", nargs="+", action="extend", choices=suites.QUERY_SETS, help="of queries (default: standard)")
     add("--queries", type=numbers, help="their numbers in each set, such as 1,6 (default: all)")
@@ -68,6 +91,15 @@ def parse_options() -> argparse.Namespace:
     add("--binary", type=Path, help="use this staffa, and do not build")
     add("--no-build", action="store_true", help="use target/release/staffa as it is")
     options = parser.parse_args()
+    if options.scaling:
+        if options.cluster or len(options.via) != 1:
+            parser.error("--scaling takes no --cluster, and one interface")
+        options.cluster = [Shape(1, backends, is_pinned=True) for backends in (1, 2)]
+    if options.small is not None and (options.small <= 0 or not options.via):
+        parser.error("--small needs a time above 0, and Staffa")
+    options.cluster = options.cluster or shapes("serve,3x3" if options.small else "serve")
+    if options.peers is None:
+        options.peers = [] if options.scaling else list(PEERS)
     if min(options.scale, options.rows, options.runs) <= 0:
         parser.error("--scale, --rows and --runs must be above 0")
     if not options.via and not options.peers:
@@ -97,10 +129,10 @@ def run_suite(suite: suites.Suite, binary: Path, options: argparse.Namespace) ->
     chosen = {name: choose_queries(suite, name, options.queries) for name in options.set or ["standard"]}
     suite.generate_once()
     reference = DuckDb(suite)
-    engines: list[Engine] = [Staffa(suite, binary, interface) for interface in options.via]
+    engines: list[Engine] = [Staffa(suite, binary, via, shape) for shape in options.cluster for via in options.via]
     engines += [PEERS[peer](suite) for peer in options.peers]
     stores = {engine.store: engine for engine in [reference, *engines]}
-    load_seconds = {store: ensure_loaded(engine, store in options.reload) for store, engine in stores.items()}
+    load_seconds = {store: ensure_loaded(engine, engine.product in options.reload) for store, engine in stores.items()}
     note("Working out the answers")
     with reference:
         sets = {
@@ -110,16 +142,25 @@ def run_suite(suite: suites.Suite, binary: Path, options: argparse.Namespace) ->
     measured = [measure(engine, load_seconds[engine.store], sets, options.runs) for engine in engines]
     for name in sets:
         print_report(f"{suite.label} {name}", [by_set[name] for by_set in measured])
+        if options.scaling:
+            print_speed_up(measured[0][name], measured[1][name])
     return [results for by_set in measured for results in by_set.values()]
 
 
 def main() -> int:
     options = parse_options()
     binary = find_binary(options)
-    print(f"{os.cpu_count()} cores, {platform.machine()}. Median of {options.runs} warm runs.")
+    unwind_on_terminate()
+    print(f"{os.cpu_count()} cores, {platform.machine()}.")
+    if options.small:
+        report_small_requests(binary, options.cluster, options.small)
+        return 0
+    print(f"Median of {options.runs} warm runs.")
     if options.via:
         print(f"Staffa, empty and idle: {idle_bytes(binary) / 1e6:.1f} MB resident.")
-    chosen = [SUITES[name](options) for name in options.suite or ["tpch", "ad_events"]]
+    chosen = [
+        SUITES[name](options) for name in options.suite or (["tpch"] if options.scaling else ["tpch", "ad_events"])
+    ]
     results = [each for suite in chosen for each in run_suite(suite, binary, options)]
     # A peer that lacks some SQL is no fault of ours. One that disagrees puts the reference in doubt.
     faults = [(each.engine, fault) for each in results for fault in each.faults.values()]

@@ -53,6 +53,7 @@ def ensure_loaded(engine: Engine, reload: bool) -> float:
         for table in engine.suite.tables:
             engine.load(table)
         seconds = time.perf_counter() - start
+        engine.settle()
         note_peak_memory(engine)
     receipt.write_text(json.dumps({"schema": schema, "seconds": seconds}))
     return seconds
@@ -67,6 +68,7 @@ def measure(engine: Engine, load_seconds: float, sets: dict[str, Queries], runs:
         if isinstance(engine, Staffa):
             engine.over_mysql(f"SELECT * FROM {engine.suite.tables[0].name} LIMIT 1")
             restart_seconds = time.perf_counter() - start
+        engine.settle()
         times = {name: time_queries(engine, queries, runs) for name, queries in sets.items()}
         bytes_on_disk = engine.bytes_on_disk()
         note_peak_memory(engine)
@@ -75,7 +77,8 @@ def measure(engine: Engine, load_seconds: float, sets: dict[str, Queries], runs:
 
 def note_peak_memory(engine: Engine) -> None:
     if isinstance(engine, Staffa):
-        note(f"The server peaked at {engine.server.peak_bytes() / 1e6:.0f} MB resident")
+        peaks = (f"{node} {node.memory_bytes('VmHWM') / 1e6:.0f}" for node in engine.nodes)
+        note(f"Peak resident memory in MB: {', '.join(peaks)}")
 
 
 def time_queries(engine: Engine, queries: Queries, runs: int) -> dict[int, float | Fault]:

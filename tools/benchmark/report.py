@@ -1,10 +1,13 @@
 """Prints one suite's results as a Markdown table."""
 
+from collections.abc import Callable
 from statistics import geometric_mean
 
 from benchmark.measure import Fault, Results
 
 DETAIL_CHARACTERS = 600
+Summary = Callable[[list[float]], float]
+SUMMARIES: dict[str, Summary] = {"geometric mean": geometric_mean, "total": sum}
 
 
 def print_report(title: str, results: list[Results]) -> None:
@@ -14,9 +17,9 @@ def print_report(title: str, results: list[Results]) -> None:
     rows = [header + [f"{subject.engine.name}/{other.engine.name}" for other in others]]
     for number in subject.queries:
         rows.append(row(f"Q{number} (ms)", [each.queries[number] for each in results], 1e3))
-    means = [mean_seconds(each, each) for each in results]
-    shared = [ratio(mean_seconds(subject, other), mean_seconds(other, subject)) for other in others]
-    rows.append(["geometric mean (ms)", *(cell(mean, 1e3) for mean in means), *shared])
+    for name, summary in SUMMARIES.items():
+        figures = [cell(summed_up(summary, each, each), 1e3) for each in results]
+        rows.append([f"{name} (ms)", *figures, *(shared_ratio(summary, subject, other) for other in others)])
     if any(each.faults for each in results):
         right = (f"{len(each.queries) - len(each.faults)} of {len(each.queries)}" for each in results)
         rows.append(["right answers", *right, *[""] * len(others)])
@@ -30,10 +33,19 @@ def print_report(title: str, results: list[Results]) -> None:
             print(f"{each.engine.name} Q{number} {fault.kind}: {fault.detail[:DETAIL_CHARACTERS]}")
 
 
-def mean_seconds(results: Results, other: Results) -> float | None:
+def print_speed_up(before: Results, after: Results) -> None:
+    ratios = (f"{shared_ratio(summary, before, after)} by {name}" for name, summary in SUMMARIES.items())
+    print(f"Speed-up from {before.engine.name} to {after.engine.name}: {', '.join(ratios)}.", flush=True)
+
+
+def shared_ratio(summary: Summary, results: Results, other: Results) -> str:
+    return ratio(summed_up(summary, results, other), summed_up(summary, other, results))
+
+
+def summed_up(summary: Summary, results: Results, other: Results) -> float | None:
     """Over the queries that both answered rightly."""
     both = [time for number, time in results.queries.items() if number not in other.faults and isinstance(time, float)]
-    return geometric_mean(both) if both else None
+    return summary(both) if both else None
 
 
 def row(name: str, figures: list[float | Fault | None], factor: float) -> list[str]:

@@ -16,7 +16,9 @@ from mysql.connector.abstracts import MySQLCursorAbstract
 from mysql.connector.errorcode import ER_NOT_SUPPORTED_YET
 
 from benchmark.answers import Answer, Row
-from benchmark.engines.server import Server
+from benchmark.servers import connect
+from local_cluster import existing_file, seed_range
+from local_cluster.node import Node
 from planner_check.generator import queries
 from planner_check.tables import SETUP
 
@@ -34,29 +36,22 @@ class Outcome(StrEnum):
 FAULTS = [Outcome.WRONG, Outcome.FAILED]
 
 
-def seed_range(text: str) -> range:
-    first, end = text.split("..")
-    return range(int(first), int(end))
-
-
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("tools/check-planner", description="Compares Staffa with DuckDB.")
     add = parser.add_argument
-    add("binary", type=Path, help="the staffa to check")
+    add("binary", type=existing_file, help="the staffa to check")
     add("--seeds", type=seed_range, default="0..4", metavar="FIRST..END", help="END is left out (default: 0..4)")
     add("--queries", type=int, default=250, help="for each seed (default: 250)")
     options = parser.parse_args()
-    if not options.seeds or options.queries <= 0:
+    if options.queries <= 0:
         parser.error("there is nothing to check")
-    if not options.binary.is_file():
-        parser.error(f"{options.binary} does not exist")
     return options
 
 
 def open_staffa(binary: Path, resources: ExitStack) -> MySQLCursorAbstract:
     folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
-    server = Server(binary.resolve(), folder / "data", folder / "log", resources)
-    cursor = resources.enter_context(closing(server.connect())).cursor()
+    server = resources.enter_context(Node(binary, "serve", folder / "data"))
+    cursor = resources.enter_context(closing(connect(server))).cursor()
     for statement in ["CREATE DATABASE tiny", "USE tiny", f"SET query_timeout = {QUERY_SECONDS}", *SETUP]:
         cursor.execute(statement)
     return cursor

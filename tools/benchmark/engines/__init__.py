@@ -13,12 +13,12 @@ from benchmark.suites import Suite, Table
 class Engine(ABC):
     """Keeps one suite's data in a folder of its own. Within `with`, it runs and has one open connection."""
 
-    store: str
-    """Engines with the same store share their data."""
+    product: str
 
-    def __init__(self, suite: Suite) -> None:
+    def __init__(self, suite: Suite, store: str | None = None) -> None:
+        """Engines with the same store share their data. It is named after the product unless one is given."""
         self.suite = suite
-        self.name = self.store
+        self.name = self.store = store or self.product
         self.folder = suite.folder / self.store
         self.resources = ExitStack()
 
@@ -45,6 +45,9 @@ class Engine(ABC):
     @abstractmethod
     def load(self, table: Table) -> None:
         """Creates and fills the table, and leaves it sorted, merged and on disk."""
+
+    def settle(self) -> None:  # noqa: B027
+        """Waits until no work goes on in the background."""
 
     def bytes_on_disk(self) -> int:
         return sum(file.stat().st_size for file in self.folder.rglob("*") if file.is_file())

@@ -28,7 +28,7 @@ def create_table(table: Table, types: dict[str, str]) -> str:
 
 
 class DuckDb(Engine):
-    store = "duckdb"
+    product = "duckdb"
 
     def open(self, resources: ExitStack) -> None:
         self.connection = resources.enter_context(duckdb.connect(self.folder / "data.duckdb"))
@@ -48,7 +48,7 @@ class DuckDb(Engine):
 
 
 class ClickHouse(Engine):
-    store = "chdb"
+    product = "chdb"
 
     def open(self, resources: ExitStack) -> None:
         from chdb.session import Session
@@ -80,7 +80,7 @@ class ClickHouse(Engine):
 
 
 class Hyper(Engine):
-    store = "hyper"
+    product = "hyper"
 
     def open(self, resources: ExitStack) -> None:
         from tableauhyperapi import Connection, CreateMode, HyperProcess, Telemetry
@@ -100,4 +100,4 @@ class Hyper(Engine):
         self.run(f"INSERT INTO {table.name} SELECT * FROM external({quoted(table.parquet)}) ORDER BY {table.sort_key}")
 
 
-PEERS: dict[str, type[Engine]] = {peer.store: peer for peer in (DuckDb, ClickHouse, Hyper)}
+PEERS: dict[str, type[Engine]] = {peer.product: peer for peer in (DuckDb, ClickHouse, Hyper)}

@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-from base64 import b64encode
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from decimal import Decimal
@@ -13,27 +12,29 @@ from typing import cast
 
 from benchmark.answers import Row
 from benchmark.engines import Engine
-from benchmark.engines.server import HOST, Server
+from benchmark.servers import connect, layout_name, start_servers
 from benchmark.suites import Suite, Table
+from local_cluster.cluster import Shape
 
 INTERFACES = ["text", "prepared", "http", "cli"]
-HTTP_HEADERS = {"Authorization": f"Basic {b64encode(b'root:').decode()}", "Content-Type": "application/json"}
 ESCAPES = {"t": "\t", "n": "\n", "0": "\0"}
 
 
 class Staffa(Engine):
-    store = "staffa"
+    product = "staffa"
 
-    def __init__(self, suite: Suite, binary: Path, interface: str) -> None:
-        super().__init__(suite)
-        self.binary, self.interface = binary, interface
-        self.name = "staffa" if interface == "text" else f"staffa:{interface}"
+    def __init__(self, suite: Suite, binary: Path, interface: str, shape: Shape | None) -> None:
+        """With no `shape` it is one `staffa serve`."""
+        super().__init__(suite, layout_name(shape))
+        self.binary, self.interface, self.shape = binary, interface, shape
+        self.name = self.store if interface == "text" else f"{self.store}:{interface}"
 
     def open(self, resources: ExitStack) -> None:
-        self.server = Server(self.binary, self.folder, self.suite.folder / "staffa.log", resources)
-        connection = resources.enter_context(closing(self.server.connect()))
+        self.nodes, self.cluster = start_servers(self.binary, self.folder, self.shape, resources)
+        self.client = self.nodes[0].client
+        connection = resources.enter_context(closing(connect(self.nodes[0])))
         self.cursors = {"text": connection.cursor(), "prepared": connection.cursor(prepared=True)}
-        self.http = resources.enter_context(closing(HTTPConnection(HOST, self.server.http_port)))
+        self.http = resources.enter_context(closing(HTTPConnection(self.client.host, self.client.port)))
         if [self.suite.name] not in map(list, self.over_mysql("SHOW DATABASES")):
             self.over_mysql(f"CREATE DATABASE {self.suite.name}")
         self.over_mysql(f"USE {self.suite.name}")
@@ -42,6 +43,10 @@ class Staffa(Engine):
         self.over_mysql(table.statement)
         self.command("load", str(table.parquet), "--table", f"{self.suite.name}.{table.name}")
         self.over_mysql(f"ALTER TABLE {table.name} COMPACT")
+
+    def settle(self) -> None:
+        if self.cluster:
+            self.cluster.wait_until_quiet()
 
     def run(self, statement: str) -> Sequence[Row]:
         match self.interface:
@@ -60,7 +65,7 @@ class Staffa(Engine):
 
     def over_http(self, statement: str) -> Sequence[Row]:
         request = json.dumps({"query": statement, "database": self.suite.name})
-        self.http.request("POST", "/api/sql", request.encode(), HTTP_HEADERS)
+        self.http.request("POST", "/api/sql", request.encode(), self.client.login)
         reply = self.http.getresponse()
         if reply.status != 200:
             raise RuntimeError(f"HTTP {reply.status}: {reply.read().decode()}")
@@ -72,7 +77,7 @@ class Staffa(Engine):
         return [[None if field == "NULL" else unescape(field) for field in line.split("\t")] for line in lines]
 
     def command(self, *arguments: str) -> str:
-        done = subprocess.run([self.binary, *arguments, "--url", self.server.url], capture_output=True, text=True)
+        done = subprocess.run([self.binary, *arguments, "--url", self.client.url], capture_output=True, text=True)
         if done.returncode != 0:
             raise RuntimeError(f"staffa {arguments[0]}: {done.stderr.strip()}")
         return done.stdout
