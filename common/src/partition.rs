@@ -94,10 +94,12 @@ pub fn bucket_hash(hash: u64, value: &Value) -> u64 {
     }
 }
 
+#[inline]
 pub fn bucket_hash_int(hash: u64, value: i128) -> u64 {
     bucket_hash_bytes(hash, &value.to_le_bytes())
 }
 
+#[inline]
 pub fn bucket_hash_bytes(hash: u64, bytes: &[u8]) -> u64 {
     xxh3_64_with_seed(bytes, hash)
 }
