@@ -67,8 +67,8 @@ pub struct Commit {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Step {
-    /// Rows or delete marks in the write log.
-    LogBatch { batch: FileId, rows: u32, bytes: u64 },
+    /// Rows or delete marks in the write log. `partitions` says how the rows divide.
+    LogBatch { batch: FileId, rows: u32, bytes: u64, partitions: Vec<(PartitionId, u32)> },
     /// Rows of a large load.
     Segment(SegmentMeta),
     /// Delete marks of a large statement.

@@ -52,13 +52,17 @@ enum Caching {
 
 impl Segment {
     pub fn in_memory(bytes: Vec<u8>) -> Result<Self> {
-        let read_at = |offset: u64, buffer: &mut [u8]| {
-            let range = bytes.get(offset as usize..offset as usize + buffer.len());
-            range.map(|range| buffer.copy_from_slice(range)).ok_or_else(|| Error::corrupt("the segment is cut short"))
-        };
+        let read_at = reader_of(&bytes);
         let footer = read_footer(&read_at, bytes.len() as u64)?;
         let loaded = contents(&footer).map(|(extent, content)| Ok((extent.offset, load(&read_at, extent, content)?)));
         Ok(Self { source: Source::Memory(loaded.collect::<Result<_>>()?), footer })
+    }
+
+    /// Checks every checksum of a whole file, and decodes nothing.
+    pub fn verify(bytes: &[u8]) -> Result<()> {
+        let footer = read_footer(&reader_of(bytes), bytes.len() as u64)?;
+        contents(&footer)
+            .try_for_each(|(extent, _)| check(extent, slice_of(bytes, extent.offset, extent.stored_bytes as usize)?))
     }
 
     pub fn open(fs: Arc<dyn FileSystem>, path: PathBuf, cache: Arc<BlockCache>) -> Result<Self> {
@@ -191,6 +195,23 @@ impl Drop for Segment {
     }
 }
 
+fn slice_of(bytes: &[u8], offset: u64, length: usize) -> Result<&[u8]> {
+    let slice = bytes.get(offset as usize..).and_then(|rest| rest.get(..length));
+    slice.ok_or_else(|| Error::corrupt("the segment is cut short"))
+}
+
+fn reader_of(bytes: &[u8]) -> impl Fn(u64, &mut [u8]) -> Result<()> {
+    |offset, buffer| slice_of(bytes, offset, buffer.len()).map(|slice| buffer.copy_from_slice(slice))
+}
+
+fn damaged(extent: Extent, how: &str) -> Error {
+    Error::corrupt(format!("the segment's data at offset {} {how}", extent.offset))
+}
+
+fn check(extent: Extent, stored: &[u8]) -> Result<()> {
+    if crc32fast::hash(stored) == extent.checksum { Ok(()) } else { Err(damaged(extent, "fails its checksum")) }
+}
+
 fn page_content(footer: &Footer, index: usize) -> Content {
     Content::Page { rows: PAGE_ROWS.min((footer.rows as usize).saturating_sub(index * PAGE_ROWS)) }
 }
@@ -234,17 +255,14 @@ fn load(read_at: ReadAt, extent: Extent, content: Content) -> Result<Cached> {
     fn bytes_of(words: &mut [u64], length: u32) -> &mut [u8] {
         &mut bytemuck::cast_slice_mut(words)[..length as usize]
     }
-    let damaged = |how: &str| Error::corrupt(format!("the segment's data at offset {} {how}", extent.offset));
     let mut words = vec![0u64; (extent.stored_bytes as usize).div_ceil(8)];
     let stored = bytes_of(&mut words, extent.stored_bytes);
     read_at(extent.offset, stored)?;
-    if crc32fast::hash(stored) != extent.checksum {
-        return Err(damaged("fails its checksum"));
-    }
+    check(extent, stored)?;
     if extent.plain_bytes != extent.stored_bytes {
         let mut plain = vec![0u64; (extent.plain_bytes as usize).div_ceil(8)];
         lz4_flex::decompress_into(stored, bytes_of(&mut plain, extent.plain_bytes))
-            .map_err(|_| damaged("is malformed"))?;
+            .map_err(|_| damaged(extent, "is malformed"))?;
         words = plain;
     }
     let cached = match content {
@@ -253,5 +271,5 @@ fn load(read_at: ReadAt, extent: Extent, content: Content) -> Result<Cached> {
             Dictionary::decode(bytes_of(&mut words, extent.plain_bytes), entries).map(Arc::new).map(Cached::Dictionary)
         }
     };
-    cached.ok_or_else(|| damaged("is malformed"))
+    cached.ok_or_else(|| damaged(extent, "is malformed"))
 }

@@ -1,6 +1,6 @@
-//! The folder of segments and delete marks. A file that has its name is whole and durable.
+//! The segments and delete marks on all disks. A file that has its name is whole and durable.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,22 +8,33 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use staffa_common::fs::FileSystem;
-use staffa_common::ids::{FileId, NodeId, TxnId};
+use staffa_common::ids::{FileId, TxnId};
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_segment::Segment;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::format::NODE;
+use crate::disks::{Condition, Disk, Disks};
 
-const NODE_FILE: &str = "node";
 const TEMPORARY_SUFFIX: &str = ".tmp";
 
 pub(crate) struct Files {
     pub fs: Arc<dyn FileSystem>,
-    dir: PathBuf,
-    held: Mutex<HashSet<FileId>>,
+    disks: Arc<Disks>,
+    held: Mutex<HashMap<FileId, Held>>,
+    /// Changes whenever a file may have been lost or found. It starts at random, so a restart changes it too.
+    pub stamp: AtomicU64,
     next_temporary: AtomicU64,
     /// Temporary files, each wanted for as long as its segment is.
     kept: Mutex<Vec<(Weak<Segment>, TemporaryFile)>>,
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    disk: Disk,
+    /// Unknown until it is asked for, since a start reads only the folder's listing.
+    bytes: Option<u64>,
+    /// It stays until a copy replaces it, since most of it may still be read.
+    is_damaged: bool,
 }
 
 /// Removed when dropped, or failing that at the next start.
@@ -39,75 +50,94 @@ impl Drop for TemporaryFile {
 }
 
 impl Files {
-    /// Reads only the folder's listing.
-    pub fn open(fs: Arc<dyn FileSystem>, dir: PathBuf) -> Result<Self> {
-        fs.create_dir_all(&dir)?;
-        let mut held = HashSet::new();
-        for name in fs.list(&dir)? {
-            if name.ends_with(TEMPORARY_SUFFIX) {
-                fs.remove(&dir.join(&name))?;
+    pub fn new(disks: Arc<Disks>) -> Self {
+        let (held, next_temporary, kept) = Default::default();
+        Self { fs: disks.fs.clone(), disks, held, stamp: AtomicU64::new(rand::random()), next_temporary, kept }
+    }
+
+    /// Learns what the disk holds now.
+    pub fn mount(&self, disk: Disk) -> Result<()> {
+        let (dir, known) = (self.disks.files_dir(disk), self.on(disk));
+        let mut found = HashSet::new();
+        for name in self.fs.list(&dir)? {
+            if name.ends_with(TEMPORARY_SUFFIX) && self.disks.condition(disk) == Condition::Unmounted {
+                self.fs.remove(&dir.join(&name))?;
             }
-            held.extend(parse_name(&name));
+            found.extend(parse_name(&name));
         }
         // A process that was killed may have left names that a power cut would still take.
-        fs.sync_dir(&dir)?;
-        Ok(Self { fs, dir, held: Mutex::new(held), next_temporary: AtomicU64::new(0), kept: Mutex::default() })
+        self.fs.sync_dir(&dir)?;
+        let mut held = self.held.lock();
+        for file in known.iter().filter(|file| !found.contains(file)) {
+            if held.get(file).is_some_and(|held| held.disk == disk) {
+                held.remove(file);
+            }
+        }
+        // What is left was copied to another disk while this one was away.
+        found.retain(|&file| held.entry(file).or_insert(Held { disk, bytes: None, is_damaged: false }).disk != disk);
+        drop(held);
+        found.into_iter().try_for_each(|file| remove_if_present(&*self.fs, &self.path(disk, file)))
     }
 
     pub fn holds(&self, file: FileId) -> bool {
-        self.held.lock().contains(&file)
+        self.held.lock().contains_key(&file)
+    }
+
+    pub fn is_sound(&self, file: FileId) -> bool {
+        self.find(file).is_ok_and(|held| !held.is_damaged && self.disks.condition(held.disk) == Condition::Working)
+    }
+
+    /// True if that is news.
+    pub fn set_damaged(&self, file: FileId, is_damaged: bool) -> bool {
+        let before = self.held.lock().get_mut(&file).map(|held| std::mem::replace(&mut held.is_damaged, is_damaged));
+        before == Some(!is_damaged)
     }
 
     pub fn list(&self) -> Vec<FileId> {
-        self.held.lock().iter().copied().collect()
+        self.held.lock().keys().copied().collect()
+    }
+
+    pub fn on(&self, disk: Disk) -> Vec<FileId> {
+        self.held.lock().iter().filter(|(_, held)| held.disk == disk).map(|(file, _)| *file).collect()
     }
 
     pub fn path_of(&self, file: FileId) -> Result<PathBuf> {
-        if self.holds(file) { Ok(self.dir.join(file.to_string())) } else { Err(lacks(file)) }
+        Ok(self.path(self.find(file)?.disk, file))
+    }
+
+    pub fn size(&self, file: FileId) -> Result<u64> {
+        let held = self.find(file)?;
+        let bytes = held.bytes.map_or_else(|| self.fs.open(&self.path(held.disk, file))?.size(), Ok)?;
+        self.held.lock().entry(file).and_modify(|held| held.bytes = Some(bytes));
+        Ok(bytes)
     }
 
     pub fn read(&self, file: FileId) -> Result<Vec<u8>> {
         read_whole(&*self.fs, &self.path_of(file)?)
     }
 
+    /// Takes the place of any copy that is held.
     pub fn write(&self, file: FileId, bytes: &[u8]) -> Result<()> {
-        self.write_named(&file.to_string(), bytes)?;
-        self.held.lock().insert(file);
-        Ok(())
-    }
-
-    /// The id of the node that owns these files, drawn when it is first asked for.
-    pub fn node(&self) -> Result<NodeId> {
-        let path = self.dir.join(NODE_FILE);
-        if self.fs.open(&path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-            self.write_named(NODE_FILE, &NODE.encode(&NodeId(rand::random::<u64>() >> 1)))?;
+        let turn = xxh3_64_with_seed(&file.sequence.to_le_bytes(), file.txn.0);
+        let disk = self.disks.write_on_any(turn, |disk| {
+            write_whole(&*self.fs, &self.temporary_path(disk), &self.path(disk, file), bytes).map(|()| disk)
+        })?;
+        let replaced = self.held.lock().insert(file, Held { disk, bytes: Some(bytes.len() as u64), is_damaged: false });
+        if let Some(old) = replaced.filter(|old| old.disk != disk) {
+            // If this fails, the disk's next mount removes one of the two.
+            self.fs.remove(&self.path(old.disk, file)).ok();
         }
-        NODE.decode(&read_whole(&*self.fs, &path)?).map_err(|error| error.at(path.display()))
-    }
-
-    /// Writes a file in this folder, all or nothing.
-    fn write_named(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let (temporary, path) = (self.temporary_path(), self.dir.join(name));
-        let write = || {
-            let file = self.fs.create(&temporary)?;
-            file.write_at(0, bytes)?;
-            file.sync()?;
-            self.fs.rename(&temporary, &path)?;
-            self.fs.sync_dir(&self.dir)
-        };
-        write().map_err(|error| {
-            // A full disk gets its space back. If this fails too, the next start removes the file.
-            self.fs.remove(&temporary).ok();
-            Error::from(error).at(format_args!("cannot write {}", path.display()))
-        })
+        Ok(())
     }
 
     /// For what can be worked out again, so it is not synced.
     pub fn write_temporary(&self, bytes: &[u8]) -> Result<TemporaryFile> {
-        let temporary = TemporaryFile { fs: self.fs.clone(), path: self.temporary_path() };
-        let written = self.fs.create(&temporary.path).and_then(|file| file.write_at(0, bytes));
-        written.map_err(|error| Error::from(error).at(temporary.path.display()))?;
-        Ok(temporary)
+        self.disks.write_on_any(self.next_temporary.load(Ordering::Relaxed), |disk| {
+            let temporary = TemporaryFile { fs: self.fs.clone(), path: self.temporary_path(disk) };
+            let written = self.fs.create(&temporary.path).and_then(|file| file.write_at(0, bytes));
+            written.map_err(|error| Error::from(error).at(temporary.path.display()))?;
+            Ok(temporary)
+        })
     }
 
     pub fn keep_while(&self, segment: &Arc<Segment>, file: TemporaryFile) {
@@ -119,16 +149,28 @@ impl Files {
         self.kept.lock().retain(|(segment, _)| segment.strong_count() > 0);
     }
 
-    fn temporary_path(&self) -> PathBuf {
-        self.dir.join(format!("{}{TEMPORARY_SUFFIX}", self.next_temporary.fetch_add(1, Ordering::Relaxed)))
+    /// Not synced: a file that a crash or a returning disk brings back is removed again.
+    pub fn remove(&self, file: FileId) -> Result<()> {
+        if let Ok(Held { disk, .. }) = self.find(file) {
+            let removed = remove_if_present(&*self.fs, &self.path(disk, file));
+            removed
+                .or_else(|error| if self.disks.condition(disk) == Condition::Working { Err(error) } else { Ok(()) })?;
+            self.held.lock().remove(&file);
+        }
+        Ok(())
     }
 
-    /// Not synced: a file that a crash brings back is removed again at start.
-    pub fn remove(&self, file: FileId) -> Result<()> {
-        // A write that failed late leaves a file that is not held.
-        remove_if_present(&*self.fs, &self.dir.join(file.to_string()))?;
-        self.held.lock().remove(&file);
-        Ok(())
+    fn find(&self, file: FileId) -> Result<Held> {
+        self.held.lock().get(&file).copied().ok_or_else(|| lacks(file))
+    }
+
+    fn path(&self, disk: Disk, file: FileId) -> PathBuf {
+        self.disks.files_dir(disk).join(file.to_string())
+    }
+
+    fn temporary_path(&self, disk: Disk) -> PathBuf {
+        let number = self.next_temporary.fetch_add(1, Ordering::Relaxed);
+        self.disks.files_dir(disk).join(format!("{number}{TEMPORARY_SUFFIX}"))
     }
 }
 
@@ -143,6 +185,22 @@ pub(crate) fn read_whole(fs: &dyn FileSystem, path: &Path) -> Result<Vec<u8>> {
         file.read_at(0, &mut bytes).map(|()| bytes)
     };
     read().map_err(|error| Error::from(error).at(path.display()))
+}
+
+/// Writes a file all or nothing, by way of `temporary` in the same folder.
+pub(crate) fn write_whole(fs: &dyn FileSystem, temporary: &Path, path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        let file = fs.create(temporary)?;
+        file.write_at(0, bytes)?;
+        file.sync()?;
+        fs.rename(temporary, path)?;
+        fs.sync_dir(path.parent().expect("a file is in a folder"))
+    };
+    write().map_err(|error| {
+        // A full disk gets its space back. If this fails too, the next start finds the file.
+        fs.remove(temporary).ok();
+        Error::from(error).at(format_args!("cannot write {}", path.display()))
+    })
 }
 
 pub(crate) fn remove_if_present(fs: &dyn FileSystem, path: &Path) -> Result<()> {

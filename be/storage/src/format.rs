@@ -25,6 +25,10 @@ impl FileKind {
         [self.magic, FORMAT_VERSION.to_le_bytes()].concat()
     }
 
+    pub fn is_kind_of(self, file: &[u8]) -> bool {
+        file.starts_with(&self.magic)
+    }
+
     /// What follows the header.
     pub fn body(self, file: &[u8]) -> Result<&[u8]> {
         let rest = file.strip_prefix(&self.magic).and_then(|rest| rest.split_first_chunk());
@@ -44,8 +48,13 @@ impl FileKind {
     }
 
     pub fn decode<T: DeserializeOwned>(self, file: &[u8]) -> Result<T> {
+        deserialize(self.payload(file)?)
+    }
+
+    /// The payload of a file of one record.
+    pub fn payload(self, file: &[u8]) -> Result<&[u8]> {
         let payload = records(self.body(file)?).next().flatten();
-        deserialize(payload.ok_or_else(|| Error::corrupt(format!("the {} file fails its checksum", self.name)))?)
+        payload.ok_or_else(|| Error::corrupt(format!("the {} file fails its checksum", self.name)))
     }
 }
 

@@ -3,11 +3,13 @@
 //! [`Storage`] holds immutable files and log batches, and knows nothing of which are committed. Given a shard's
 //! manifest it works out the rows that the manifest stands for: a [`ShardView`].
 
-mod backend;
 mod changes;
 mod collapse;
+mod copies;
+mod disks;
 mod files;
 mod format;
+mod health;
 mod key_index;
 mod log;
 mod memo;
@@ -19,7 +21,10 @@ mod run;
 mod storage;
 mod store;
 mod view;
+mod writes;
 
 pub use changes::{Change, Changes};
+pub use copies::Piece;
+pub use health::DiskUsage;
 pub use storage::Storage;
 pub use view::{Part, ShardView};

@@ -1,53 +1,48 @@
-//! One node's data folder, and the reads that queries make on it.
+//! One node's data, and the reads that queries make on it.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use staffa_common::Result;
-use staffa_common::backend::Backend;
+use parking_lot::Mutex;
 use staffa_common::fs::FileSystem;
 use staffa_common::ids::{FileId, NodeId};
 use staffa_common::manifest::ShardManifest;
 use staffa_common::schema::TableSchema;
+use staffa_common::{Error, Result};
 
-use crate::files::{Files, lacks};
+use crate::disks::Disks;
+use crate::files::Files;
 use crate::log::Log;
 use crate::memo::{Memo, Resolved};
 use crate::store::Store;
+use crate::writes::Retired;
 use crate::{Changes, ShardView};
 
-/// Writes reach it through [`staffa_common::backend::Backend`].
+/// A call that needs a file which this node lacks fails with `Unavailable`.
 pub struct Storage {
-    pub(crate) node: NodeId,
+    pub(crate) disks: Arc<Disks>,
     pub(crate) store: Store,
     pub(crate) memo: Memo,
+    pub(crate) retired: Mutex<Retired>,
+    /// Held while the disks are checked.
+    pub(crate) checking: Mutex<()>,
     /// For handing work to blocking threads.
-    pub(crate) this: Weak<Self>,
+    this: Weak<Self>,
 }
 
 impl Storage {
     /// Replays the write log and reads no segment. Key indexes get a quarter of `cache_bytes`.
-    pub fn open(fs: Arc<dyn FileSystem>, dir: &Path, cache_bytes: u64) -> Result<Arc<Self>> {
-        let open = || -> Result<_> {
-            let files = Files::open(fs.clone(), dir.join("files"))?;
-            Ok((files.node()?, Store::new(files, Log::open(fs, dir.join("log"))?, cache_bytes)))
-        };
-        let (node, store) =
-            open().map_err(|error| error.at(format_args!("cannot open the data in {}", dir.display())))?;
-        Ok(Arc::new_cyclic(|this| Self { node, store, memo: Memo::default(), this: this.clone() }))
+    /// Each of `disks` is a folder. Those that fail are left out until they work, unless all do.
+    pub fn open(fs: Arc<dyn FileSystem>, disks: &[PathBuf], node: NodeId, cache_bytes: u64) -> Result<Arc<Self>> {
+        let disks = Arc::new(Disks::new(fs, disks, node)?);
+        let store = Store::new(Files::new(disks.clone()), Log::start(disks.clone())?, cache_bytes);
+        let (memo, retired, checking) = Default::default();
+        let storage = Arc::new_cyclic(|this| Self { disks, store, memo, retired, checking, this: this.clone() });
+        storage.mount_all().map(|()| storage)
     }
 
-    /// Takes every file that the catalog names for this node. If none is missing, the log's bad records were never
-    /// committed, and their files may go. Otherwise those files stay, since they may hold the only copy.
-    pub async fn review_damage(&self, live: impl FnOnce() -> Vec<FileId>) -> Result<()> {
-        let log = &self.store.log;
-        if log.is_damaged() {
-            match self.missing(live()).await?.first() {
-                Some(&file) => tracing::error!("{}", log.blame_damage(lacks(file))),
-                None => log.release_damaged().await?,
-            }
-        }
-        Ok(())
+    pub fn node(&self) -> NodeId {
+        self.disks.node
     }
 
     /// The rows that `manifest` stands for, in the same parts on every replica. Blocks unless it is remembered.
@@ -67,5 +62,21 @@ impl Storage {
 
     pub(crate) fn resolve(&self, manifest: &ShardManifest, schema: &TableSchema) -> Result<Arc<Resolved>> {
         self.memo.resolve(&self.store, manifest, schema)
+    }
+
+    /// Drops all that is remembered of these files, so that the next read opens them afresh.
+    pub fn forget(&self, files: &[FileId]) {
+        self.store.close(files);
+        self.memo.forget(files);
+        self.store.files.remove_unwanted_temporaries();
+    }
+
+    /// Runs `work` on a thread that may block.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let this = self.this.upgrade().expect("storage lives in an Arc");
+        tokio::task::spawn_blocking(move || work(&this)).await.map_err(Error::internal)?
     }
 }

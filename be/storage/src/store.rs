@@ -39,7 +39,8 @@ pub(crate) fn encode_batch(schema: &TableSchema, batch: NewBatch) -> Result<(Ste
     let stored = runs.iter().map(|(partition, run)| (*partition, run.plain_bytes, Raw(&run.bytes))).collect();
     let bytes = serialize::<StoredBatch<Raw>>(&(store_marks(&batch.marks), stored));
     let rows = runs.iter().map(|(_, run)| run.rows).sum();
-    Ok((Step::LogBatch { batch: batch.batch, rows, bytes: bytes.len() as u64 }, bytes.into()))
+    let partitions = runs.iter().map(|(partition, run)| (*partition, run.rows)).collect();
+    Ok((Step::LogBatch { batch: batch.batch, rows, bytes: bytes.len() as u64, partitions }, bytes.into()))
 }
 
 pub(crate) struct Store {
@@ -116,7 +117,6 @@ impl Store {
             files.iter().filter_map(|file| opened.remove(file)).collect()
         };
         drop(closed);
-        self.files.remove_unwanted_temporaries();
     }
 
     fn batch(&self, batch: FileId) -> Result<Arc<Contents>> {

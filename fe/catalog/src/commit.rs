@@ -5,12 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use staffa_common::backend::MAX_CONCURRENT_COMMITS;
 use staffa_common::ids::{DatabaseId, NodeId, PartitionId, ShardId, TableId, TxnId, Version};
 use staffa_common::manifest::{Commit, SegmentMeta, Step};
 use staffa_common::{Error, ErrorKind, Result};
 
 use crate::garbage::{files_in, files_of};
-use crate::state::{CatalogState, Relation, Shard, Table};
+use crate::placement::Shard;
+use crate::state::{CatalogState, Relation, Table};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommitRequest {
@@ -41,6 +43,8 @@ pub struct ShardCommit {
     pub holders: Vec<NodeId>,
     /// Shards of one request may name the same file. It becomes garbage when the last of them lets go.
     pub steps: Vec<Step>,
+    /// The version at which the shard's sums were found to have room for these steps.
+    pub headroom_at: Option<Version>,
 }
 
 /// The result of a flush or compaction.
@@ -55,6 +59,7 @@ pub struct Rewrite {
     pub upto: Version,
     /// May keep files of the old base and of the commits up to `upto`.
     pub base: Vec<BasePiece>,
+    /// The backends on which the files that the job wrote are durable.
     pub holders: Vec<NodeId>,
     /// Whether conditional commits on this shard name rows by their place, which a rewrite changes.
     pub positional: bool,
@@ -103,13 +108,17 @@ impl CatalogState {
             shards.flat_map(|shard| shard.steps.iter().flat_map(files_in).collect::<BTreeSet<_>>()).collect(),
         );
         for change in request.tables {
-            let table = self.table_mut(change.table)?;
+            let version = self.version;
+            let table = self.changed_table(change.table)?;
             table.check_unchanged(&change)?;
             table.count_emptying(change.shards.iter().flat_map(|shard| &shard.steps));
-            for ShardCommit { shard, holders, steps } in change.shards {
+            for ShardCommit { shard, holders, steps, headroom_at } in change.shards {
                 let bucket = table.bucket_of(shard)?;
                 let shard = &mut table.shards[bucket];
-                shard.check_majority(&holders)?;
+                headroom_at.map_or(Ok(()), |checked| shard.check_headroom(checked))?;
+                if steps.iter().any(|step| step.file().is_some()) {
+                    shard.take_write(&holders, version)?;
+                }
                 shard.manifest.pending.push_back(Arc::new(Commit { txn, steps }));
                 if !change.unchanged.is_empty() {
                     shard.last_conditional = shard.manifest.version();
@@ -129,7 +138,8 @@ impl CatalogState {
         if !self.transactions.is_committed(txn) {
             self.transactions.commit(txn)?;
         }
-        let table = self.table_mut(table)?;
+        let version = self.version;
+        let table = self.changed_table(table)?;
         let bucket = table.bucket_of(id)?;
         let shard = &mut table.shards[bucket];
         if shard.manifest.epoch != epoch {
@@ -138,7 +148,7 @@ impl CatalogState {
         if positional && shard.last_conditional > upto {
             return Err(conflict(format!("a commit after version {upto} names rows of shard {id} by their place")));
         }
-        shard.check_majority(&holders)?;
+        shard.take_write(&holders, version)?;
         let manifest = &mut shard.manifest;
         if !(manifest.base_version..=manifest.version()).contains(&upto) {
             return Err(Error::invalid(format!("epoch {epoch} of shard {id} has no version {upto}")));
@@ -160,7 +170,7 @@ impl CatalogState {
     /// Removes every row of `partitions`, as a commit of its own to each shard.
     pub(crate) fn clear(&mut self, table: TableId, partitions: Vec<PartitionId>) -> Result<()> {
         let commit = Arc::new(Commit { txn: self.transactions.commit_new(), steps: vec![Step::Clear(partitions)] });
-        let table = self.table_mut(table)?;
+        let table = self.changed_table(table)?;
         let is_emptied = table.count_emptying(&commit.steps);
         let mut released = Vec::new();
         for Shard { manifest, .. } in table.shards.iter_mut() {
@@ -208,17 +218,13 @@ impl Table {
 }
 
 impl Shard {
-    fn check_majority(&self, holders: &[NodeId]) -> Result<()> {
-        let (id, replicas) = (self.manifest.id, self.replicas.len());
-        let held = self.replicas.iter().filter(|replica| holders.contains(replica)).count();
-        if held * 2 > replicas {
-            Ok(())
-        } else if holders.iter().any(|holder| !self.replicas.contains(holder)) {
-            Err(conflict(format!("the replicas of shard {id} moved during the write")))
-        } else {
-            let message = format!("only {held} of the {replicas} replicas of shard {id} hold the write");
-            Err(Error::new(ErrorKind::Unavailable, message))
+    /// The room that was found allows for only so many small sums, and for no large one. Those are conditional.
+    pub fn check_headroom(&self, checked: Version) -> Result<()> {
+        let since = self.manifest.version().0.saturating_sub(checked.0);
+        if self.last_conditional > checked || since >= u64::from(MAX_CONCURRENT_COMMITS) {
+            return Err(conflict(format!("the sums of shard {} changed after they were checked", self.manifest.id)));
         }
+        Ok(())
     }
 }
 

@@ -45,7 +45,7 @@ pub struct NewTable {
     pub definition: TableDefinition,
     /// Empty for an unpartitioned table, which gets one partition with its own name.
     pub partitions: Vec<NewPartition>,
-    /// `None` gives one for each backend.
+    /// `None` gives as many as its colocation group has, or else one for each live backend.
     pub buckets: Option<u32>,
 }
 

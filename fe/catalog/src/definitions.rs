@@ -1,22 +1,20 @@
-//! Applies DDL: the checks that need the current state, and the placement of new shards.
+//! Applies DDL: the checks that need the current state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use staffa_common::ids::{ColumnId, DatabaseId, NodeId, ShardId, TableId, Version};
-use staffa_common::manifest::ShardManifest;
+use staffa_common::ids::{ColumnId, DatabaseId, TableId};
 use staffa_common::partition::{Distribution, PartitionBounds, Partitioning};
 use staffa_common::schema::TableSchema;
 use staffa_common::{Error, ErrorKind, Result};
 
 use crate::commit::conflict;
-use crate::ddl::{Ddl, MAX_BUCKETS, NewPartition, NewTable};
+use crate::ddl::{Ddl, NewPartition, NewTable};
 use crate::garbage::files_of;
-use crate::state::{CatalogState, Database, Relation, Shard, Table, TableDefinition, View};
-
-const REPLICAS: usize = 3;
+use crate::placement::Shard;
+use crate::state::{CatalogState, Database, Relation, Table, TableDefinition, View};
 
 impl CatalogState {
     pub(crate) fn alter(&mut self, ddl: Ddl) -> Result<()> {
@@ -85,10 +83,10 @@ impl CatalogState {
         let table = Table {
             id,
             next_column_id: check_columns(&definition)?,
+            shards: self.place_table(id, self.database(&database)?.id, &definition, buckets)?,
             definition: Arc::new(definition),
             partitions: Arc::default(),
             partition_ids: Default::default(),
-            shards: self.new_shards(buckets)?,
             created_micros: self.logged_micros,
             times_emptied: 0,
         };
@@ -107,48 +105,9 @@ impl CatalogState {
         unnamed.into_iter().for_each(|id| self.retire_table(id));
     }
 
-    fn new_shards(&mut self, buckets: Option<u32>) -> Result<imbl::Vector<Shard>> {
-        if self.backends.is_empty() {
-            return Err(Error::new(ErrorKind::Unavailable, "no backend has joined the cluster to hold the table"));
-        }
-        let buckets = buckets.unwrap_or(MAX_BUCKETS.min(self.backends.len() as u32));
-        if !(1..=MAX_BUCKETS).contains(&buckets) {
-            let kind = if buckets == 0 { ErrorKind::Invalid } else { ErrorKind::LimitExceeded };
-            return Err(Error::new(kind, format!("a table has from 1 to {MAX_BUCKETS} buckets, not {buckets}")));
-        }
-        let first = self.take_ids(buckets as usize);
-        let placed_before: usize = self.tables.values().map(|table| table.shards.len()).sum();
-        let shards = (0..buckets).map(|bucket| Shard {
-            replicas: self.choose_replicas(placed_before + bucket as usize),
-            manifest: ShardManifest {
-                id: ShardId(first + u64::from(bucket)),
-                epoch: 0,
-                base_version: Version(0),
-                base: Arc::default(),
-                pending: imbl::Vector::new(),
-            },
-            last_conditional: Version(0),
-        });
-        Ok(shards.collect())
-    }
-
-    /// Backends take turns to come first, and no zone gets a second replica before every zone has one.
-    fn choose_replicas(&self, turn: usize) -> Vec<NodeId> {
-        let mut backends: Vec<_> = self.backends.iter().collect();
-        backends.rotate_left(turn % self.backends.len());
-        let mut seen_in_zone = BTreeMap::new();
-        let mut ranked = Vec::new();
-        for (node, info) in backends {
-            let seen = seen_in_zone.entry(&info.zone).or_insert(0);
-            *seen += 1;
-            ranked.push((*seen, *node));
-        }
-        ranked.sort_by_key(|(rank, _)| *rank);
-        ranked.into_iter().take(REPLICAS).map(|(_, node)| node).collect()
-    }
-
     fn retire_table(&mut self, id: TableId) {
         let table = self.tables.remove(&id).expect("a name is bound to a table that exists");
+        self.unplace_table(&table);
         for Shard { manifest, .. } in &table.shards {
             self.garbage.release(files_of(&manifest.base, &manifest.pending).collect::<BTreeSet<_>>(), self.version);
         }

@@ -160,7 +160,7 @@ impl Write {
             Err(error) if error.kind == ErrorKind::Conflict => {}
             committed => return committed.map(|()| outcome),
         }
-        let turn = running.guard(async { Ok(frontend.writer.turn(table).await) }).await?;
+        let turn = running.guard(frontend.writer.turn(table)).await?;
         let mut reruns = 0;
         loop {
             reruns += 1;

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use futures::future::try_join_all;
+use staffa_backend::calls::{HasHeadroom, TryOut};
 use staffa_catalog::state::Table;
 use staffa_catalog::{CommitRequest, Ddl, ShardCommit, TableCommit};
-use staffa_common::backend::Backend;
 use staffa_common::ids::{PartitionId, ShardId, Version};
 use staffa_common::manifest::{Commit, Step};
 use staffa_common::schema::Fold;
@@ -17,7 +18,7 @@ use crate::buffers::Buffer;
 use crate::router::Router;
 use crate::{Load, Turn};
 
-/// How often a load looks again after a `TRUNCATE`, an `ALTER` or another load's new partition got in its way.
+/// How often a load looks again after a `TRUNCATE`, an `ALTER`, a move or another load's new partition got in its way.
 const MAX_ATTEMPTS: usize = 32;
 
 impl Load {
@@ -31,30 +32,36 @@ impl Load {
         if turn.is_none() {
             interrupt.guard(self.writer.keep_pace(self.table.id)).await?;
         }
-        // The last rows are few. Their append is not interrupted, since it could then land after its own removal.
         let planned_ids = self.create_partitions().await?;
         let deletes_by_place = !self.marks.is_empty();
-        self.staging.finish(self.buffers.take_open(), std::mem::take(&mut self.marks), &planned_ids).await?;
+        let (rest, marks) = (self.buffers.take_open(), std::mem::take(&mut self.marks));
+        interrupt.guard(self.staging.finish(rest, marks, &planned_ids)).await??;
 
         // An overwrite goes alone so that it clears all or none of a load that adds a partition.
         let mut goes_alone = self.options.overwrite;
         for _ in 0..MAX_ATTEMPTS {
             if goes_alone && turn.is_none() {
-                turn = Some(interrupt.guard(self.writer.turns.take(self.table.id)).await?);
+                turn = Some(interrupt.guard(self.writer.turns.take(self.table.id)).await??);
             }
             let _shared = interrupt.guard(self.writer.turns.share(self.table.id, turn.as_ref())).await?;
             let snapshot = self.writer.catalog.snapshot().await?;
             let current = snapshot.table_by_id(self.table.id)?;
-            let mut change = self.change_to(current)?;
+            self.check_not_stale(current)?;
+            interrupt.guard(self.staging.confirm(current)).await??;
+            let mut change = self.change_to(current);
             let has_sums = current.definition.schema.columns.iter().any(|column| column.fold == Some(Fold::Sum));
             let checks_sums =
-                has_sums && (turn.is_some() || !interrupt.guard(self.has_headroom(current, &change)).await??);
+                has_sums && (turn.is_some() || !interrupt.guard(self.find_headroom(current, &mut change)).await??);
             if checks_sums && turn.is_none() {
                 goes_alone = true;
                 continue;
             }
             if checks_sums || deletes_by_place {
                 interrupt.guard(self.try_out(current, &change)).await??;
+            }
+            // A frontend that is out of touch loses its turn, so the entry checks what the turn was to ensure.
+            let checks_rows = checks_sums || self.options.overwrite;
+            if checks_rows {
                 change.unchanged = positions(current);
             }
             let label = (!self.claim.is_generated).then(|| self.claim.label.clone());
@@ -64,7 +71,17 @@ impl Load {
                     self.staging.is_committed = true;
                     return Ok(());
                 }
-                Err(error) if error.kind == ErrorKind::Conflict && self.has_moved_on(current, checks_sums) => {}
+                Err(error) if error.kind == ErrorKind::Conflict => {
+                    let now = self.writer.catalog.snapshot().await?;
+                    let Some(table) = now.tables.get(&current.id).filter(|_| !now.has_ended(self.txn())) else {
+                        return Err(error);
+                    };
+                    let lost_headroom = has_sums && !checks_sums && has_lost_headroom(current, table);
+                    goes_alone |= lost_headroom;
+                    if !lost_headroom && !has_changed(current, table, checks_rows) && !has_moved(current, table) {
+                        return Err(error);
+                    }
+                }
                 Err(error) if error.kind == ErrorKind::OutcomeUnknown && self.claim.is_generated => {
                     return Err(error.at(format_args!("label '{}'", self.label())));
                 }
@@ -112,13 +129,7 @@ impl Load {
         Ok(())
     }
 
-    /// Whether the checks that were made on `seen` are stale, so that they are worth making again.
-    fn has_moved_on(&self, seen: &Table, checked_rows: bool) -> bool {
-        self.writer.catalog.current().tables.get(&seen.id).is_some_and(|table| has_changed(seen, table, checked_rows))
-    }
-
-    fn change_to(&mut self, current: &Table) -> Result<TableCommit> {
-        self.check_not_stale(current)?;
+    fn change_to(&mut self, current: &Table) -> TableCommit {
         let clear = self.options.overwrite.then(|| {
             (0..current.shards.len()).for_each(|bucket| _ = self.staging.shard(bucket));
             let every_partition = || current.partitions.iter().map(|partition| partition.id).collect();
@@ -126,44 +137,56 @@ impl Load {
         });
         let shards = self.staging.shards.iter().map(|(&bucket, staged)| ShardCommit {
             shard: current.shards[bucket].manifest.id,
-            holders: staged.holders.nodes.clone(),
+            holders: staged.holders.clone(),
+            headroom_at: None,
             steps: clear.iter().chain(&staged.steps).cloned().collect(),
         });
-        Ok(TableCommit {
+        TableCommit {
             table: current.id,
             schema_version: current.definition.schema.version,
             partitions: self.staging.partitions.iter().copied().collect(),
             unchanged: if self.options.reads_table { positions(current) } else { Vec::new() },
             shards: shards.collect(),
             name: self.unnamed.as_ref().map(|unnamed| unnamed.name.clone()),
-        })
+        }
     }
 
-    async fn has_headroom(&self, current: &Table, change: &TableCommit) -> Result<bool> {
-        for commit in &change.shards {
-            let (schema, manifest) =
-                (&current.definition.schema, &current.shards[current.bucket_of(commit.shard)?].manifest);
-            let ask = |backend: Arc<dyn Backend>| async move {
-                backend.has_headroom(schema.clone(), manifest.clone(), commit.steps.clone()).await
-            };
-            if !self.writer.backends.on_any(&commit.holders, Some(manifest), ask).await? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    /// Notes in `change` where the room was found, so that the entry can tell whether it still holds.
+    async fn find_headroom(&self, current: &Table, change: &mut TableCommit) -> Result<bool> {
+        let backends = &self.writer.backends;
+        let find = |commit: &mut ShardCommit| {
+            let shard = &current.shards[current.bucket_of(commit.shard)?];
+            commit.headroom_at = Some(shard.manifest.version());
+            let (schema, manifest) = (current.definition.schema.clone(), shard.manifest.clone());
+            let (call, order) =
+                (HasHeadroom { schema, manifest, steps: commit.steps.clone() }, backends.rank(shard, &commit.holders));
+            Ok(async move {
+                backends.on_any(shard, order, Some(&shard.manifest), |node| backends.call(node, call.clone())).await
+            })
+        };
+        let answers = try_join_all(change.shards.iter_mut().map(find).collect::<Result<Vec<_>>>()?).await?;
+        Ok(!answers.contains(&false))
     }
 
     async fn try_out(&self, current: &Table, change: &TableCommit) -> Result<()> {
+        let backends = &self.writer.backends;
         for commit in &change.shards {
-            let mut manifest = current.shards[current.bucket_of(commit.shard)?].manifest.clone();
-            manifest.pending.push_back(Arc::new(Commit { txn: self.txn(), steps: commit.steps.clone() }));
-            let (schema, manifest) = (&current.definition.schema, &manifest);
-            let check =
-                |backend: Arc<dyn Backend>| async move { backend.check(schema.clone(), manifest.clone()).await };
-            self.writer.backends.on_any(&commit.holders, Some(manifest), check).await?;
+            let shard = &current.shards[current.bucket_of(commit.shard)?];
+            let mut call = TryOut { schema: current.definition.schema.clone(), manifest: shard.manifest.clone() };
+            call.manifest.pending.push_back(Arc::new(Commit { txn: self.txn(), steps: commit.steps.clone() }));
+            let order = backends.rank(shard, if commit.holders.is_empty() { &shard.replicas } else { &commit.holders });
+            backends.on_any(shard, order, Some(&call.manifest), |node| backends.call(node, call.clone())).await?;
         }
         Ok(())
     }
+}
+
+fn has_moved(before: &Table, now: &Table) -> bool {
+    before.shards.iter().zip(&now.shards).any(|(before, now)| before.replicas != now.replicas)
+}
+
+fn has_lost_headroom(before: &Table, now: &Table) -> bool {
+    before.shards.iter().zip(&now.shards).any(|(before, now)| now.check_headroom(before.manifest.version()).is_err())
 }
 
 fn has_changed(before: &Table, now: &Table, rows_count: bool) -> bool {

@@ -70,17 +70,23 @@ pub(crate) struct Claim {
 impl Labels {
     pub fn new(catalog: Arc<Catalog>) -> Arc<Self> {
         let generated_prefix = format!("load_{:016x}_", catalog.cluster_id() as u64);
-        Arc::new(Self { catalog, generated_prefix, running: Mutex::default() })
+        let labels = Arc::new(Self { catalog, generated_prefix, running: Mutex::default() });
+        let answering = Arc::downgrade(&labels);
+        labels.catalog.answer_running(move |database, label| answering.upgrade()?.running_here(database, label));
+        labels
     }
 
-    pub fn state(&self, database: DatabaseId, label: &str) -> Result<LabelState> {
+    pub async fn state(&self, database: DatabaseId, label: &str) -> Result<LabelState> {
         // A load lets go of its label only after it commits, so this order misses neither state.
-        let running = self.running.lock().get(&(database, label.to_owned())).copied();
-        let committed = self.committed(database, label)?;
+        let running = match self.running_here(database, label.to_owned()) {
+            None => self.catalog.running_elsewhere(database, label).await,
+            here => here,
+        };
+        let committed = self.committed(database, label).await?;
         Ok(committed.map(LabelState::Committed).or(running.map(LabelState::Running)).unwrap_or(LabelState::Unknown))
     }
 
-    pub fn claim(
+    pub async fn claim(
         self: &Arc<Self>,
         database: DatabaseId,
         label: Option<String>,
@@ -89,21 +95,27 @@ impl Labels {
         let is_generated = label.is_none();
         let label = label.unwrap_or_else(|| format!("{}{txn}", self.generated_prefix));
         check_spelling(&label)?;
-        let holder = *self.running.lock().entry((database, label.clone())).or_insert(txn);
+        let mut holder = *self.running.lock().entry((database, label.clone())).or_insert(txn);
         let claim =
             (holder == txn).then(|| Claim { labels: self.clone(), database, label: label.clone(), is_generated });
-        if !is_generated && let Some(txn) = self.committed(database, &label)? {
-            return Err(BeginError::Finished { label, txn });
+        if !is_generated {
+            // Of two loads that see each other, the one with the lower id goes on. At most one of them can commit.
+            holder = self.catalog.running_elsewhere(database, &label).await.map_or(holder, |other| other.min(holder));
+            if let Some(txn) = self.committed(database, &label).await? {
+                return Err(BeginError::Finished { label, txn });
+            }
         }
-        claim.ok_or(BeginError::Running { label, txn: holder })
+        claim.filter(|_| holder == txn).ok_or(BeginError::Running { label, txn: holder })
     }
 
-    fn committed(&self, database: DatabaseId, label: &str) -> Result<Option<TxnId>> {
+    fn running_here(&self, database: DatabaseId, label: String) -> Option<TxnId> {
+        self.running.lock().get(&(database, label)).copied()
+    }
+
+    async fn committed(&self, database: DatabaseId, label: &str) -> Result<Option<TxnId>> {
+        let recorded = self.catalog.label(database, label).await?;
         let generated = label.strip_prefix(&self.generated_prefix).and_then(|txn| txn.parse().ok()).map(TxnId);
-        match generated.filter(|&txn| self.catalog.current().is_committed(txn)) {
-            Some(txn) => Ok(Some(txn)),
-            None => self.catalog.label(database, label),
-        }
+        Ok(generated.filter(|&txn| self.catalog.current().is_committed(txn)).or(recorded))
     }
 }
 

@@ -1,18 +1,24 @@
-//! Commits writes and schedules flush, compaction and file removal.
+//! Commits writes, and keeps shards tidy and fully replicated.
 //!
 //! A [`Load`] routes rows to tablets, stages them on each shard's replicas and then commits one catalog entry.
-//! The [`Writer`] begins loads and keeps shards tidy in the background. It reaches data only through
-//! [`staffa_common::backend::Backend`].
+//! Every frontend has a [`Writer`], which begins loads. The leader's also flushes, compacts, repairs and moves shards,
+//! and removes files. It reaches data only through [`staffa_backend::calls`].
 
 mod automatic;
+mod backoff;
 mod buffers;
 mod commit;
 mod interrupt;
 mod labels;
+mod leader;
 mod load;
+mod moves;
 mod options;
+mod patrol;
 pub mod policy;
+mod recovery;
 mod removal;
+mod repair;
 mod replicas;
 mod rewrite;
 mod router;
@@ -25,5 +31,7 @@ mod writer;
 pub use labels::{BeginError, LabelState};
 pub use load::Load;
 pub use options::{LoadOptions, WriterOptions};
+pub use recovery::Loss;
+pub use staffa_backend::DiskUsage;
 pub use turns::Turn;
 pub use writer::Writer;

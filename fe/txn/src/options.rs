@@ -16,7 +16,7 @@ pub struct LoadOptions {
     pub reads_table: bool,
 }
 
-/// These are not settings. Tests lower them so that a few rows take the paths of a large load.
+/// Only the last two are settings. Tests lower the others so that a few rows take the paths of a large load.
 #[derive(Clone, Debug)]
 pub struct WriterOptions {
     /// Up to this much of a load goes through the write log.
@@ -30,6 +30,12 @@ pub struct WriterOptions {
     pub flush_age: Duration,
     /// The longest that one commit waits for a shard that has fallen behind.
     pub longest_stall: Duration,
+    /// How often the leader asks each backend whether it has lost files.
+    pub patrol_period: Duration,
+    /// The replicas of a backend that is dead for this long are rebuilt elsewhere.
+    pub repair_after: Duration,
+    /// The rate at which one backend takes in the shards that move to it.
+    pub move_bytes_per_second: u64,
 }
 
 impl WriterOptions {
@@ -56,6 +62,9 @@ impl Default for WriterOptions {
             flush_bytes: 8 << 20,
             flush_age: Duration::from_secs(2),
             longest_stall: Duration::from_secs(5),
+            patrol_period: Duration::from_secs(1),
+            repair_after: Duration::from_secs(300),
+            move_bytes_per_second: 64 << 20,
         }
     }
 }

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use serde::{Deserialize, Serialize};
 use staffa_common::backend::SegmentLimits;
 use staffa_common::ids::FileId;
 use staffa_common::manifest::SegmentMeta;
@@ -13,7 +14,7 @@ use staffa_common::manifest::SegmentMeta;
 /// A job makes this many merges, or half of those that are due if that is more.
 const MERGES_PER_JOB: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Effort {
     /// The shard is taking writes, so a merge should pay for itself.
     Busy,

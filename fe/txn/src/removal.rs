@@ -1,46 +1,49 @@
-//! Removes files, each with the permission of a catalog entry: one that retired it, or one that fenced its writer.
+//! Removes the files that a catalog entry has retired.
+
+use std::time::Duration;
 
 use futures::future::join_all;
+use staffa_backend::calls::Retire;
 use staffa_common::Result;
-use staffa_common::ids::{FileId, TxnId};
+use staffa_common::ids::{FileId, NodeId, TxnId};
+use tokio::time::{sleep, timeout};
 
 use crate::Writer;
+use crate::schedule::tick;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) async fn run(writer: &Writer) {
+    loop {
+        sleep(tick(&writer.options)).await;
+        writer.remove_garbage().await.unwrap_or_else(|error| tracing::debug!("cannot forget retired files: {error}"));
+    }
+}
 
 impl Writer {
-    /// Removes the retired files that no snapshot pins. This also runs in the background.
+    /// On the leader, removes the retired files that no snapshot pins. This also runs in the background.
+    /// A backend that misses the call is swept by its patrol, so a dead one holds nothing up.
     pub async fn remove_garbage(&self) -> Result<()> {
         let files = self.catalog.collectable();
         if files.is_empty() {
             return Ok(());
         }
-        let outcomes = join_all(self.backends.all().map(|backend| backend.remove(files.clone()))).await;
-        // The catalog lists them until every backend has let go.
-        outcomes.into_iter().collect::<Result<()>>()?;
-        self.catalog.forget(files).await
-    }
-
-    /// Removes the files of loads and jobs that died with an earlier process.
-    pub(crate) async fn remove_stale_files(&self) -> Result<()> {
-        self.catalog.abort_stale().await?;
-        let state = self.catalog.snapshot().await?;
-        let live = state.live_files();
-        for backend in self.backends.all() {
-            let remove = async {
-                let mut files = backend.list().await?;
-                files.retain(|file| state.is_fenced(file.txn) && !live.contains(file));
-                backend.remove(files).await
-            };
-            if let Err(error) = remove.await {
-                tracing::warn!("cannot remove stale files from node {}: {error}", backend.node());
+        let retire = async |node: NodeId| {
+            if !matches!(timeout(PATIENCE, self.backends.call(node, Retire { files: files.clone() })).await, Ok(Ok(())))
+            {
+                self.untidy.lock().insert(node);
             }
-        }
-        Ok(())
+        };
+        let backends = self.catalog.current().backends.clone();
+        let calls: Vec<_> = backends.keys().map(|&node| retire(node)).collect();
+        join_all(calls).await;
+        self.catalog.forget(files).await
     }
 
     /// Turns a transaction's files into garbage, unless it committed after all.
     pub(crate) async fn abort(&self, txn: TxnId, files: Vec<FileId>) {
         if let Err(error) = self.catalog.abort(txn, files).await {
-            // If it did not commit, the next start fences it.
+            // If it did not commit, it is aborted once there is a majority, or fenced with this process.
             tracing::debug!("transaction {txn} was not aborted: {error}");
         }
     }

@@ -1,45 +1,43 @@
-//! Runs a call on a shard's replicas, and fills the gaps of one from its peers.
+//! Runs a call on one of a shard's replicas, or on a majority of them.
+//!
+//! A write goes to every replica. Once a majority has it, the others get a short grace and are then left behind.
+//! A backend that ran out of grace gets none until it has answered that call, so a paused one delays one write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::join_all;
-use staffa_common::backend::Backend;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use staffa_backend::calls::{Fill, Verify};
+use staffa_catalog::state::Shard;
 use staffa_common::ids::{FileId, NodeId};
 use staffa_common::manifest::ShardManifest;
 use staffa_common::{Error, ErrorKind, Result};
+use staffa_rpc::{Call, Network};
+use tokio::time::{Instant, timeout_at};
 
-pub(crate) type Failures = Vec<(NodeId, Error)>;
+/// The grace is this, and as long again as the majority took.
+const LEAST_GRACE: Duration = Duration::from_millis(200);
+/// A backend is sent no more writes while this many that nobody waits for are unanswered.
+const MAX_UNATTENDED_CALLS: usize = 256;
 
-pub(crate) struct Backends(BTreeMap<NodeId, Arc<dyn Backend>>);
-
-/// The replicas of one shard that hold everything staged for it so far.
-pub(crate) struct Holders {
-    pub nodes: Vec<NodeId>,
-    replicas: usize,
+pub(crate) struct Backends {
+    pub network: Arc<Network>,
+    stragglers: Arc<Mutex<HashMap<NodeId, Unattended>>>,
 }
 
-impl Holders {
-    pub fn all(replicas: &[NodeId]) -> Self {
-        Self { nodes: replicas.to_vec(), replicas: replicas.len() }
-    }
-
-    pub fn lose_all(&mut self, failures: Failures) -> Result<()> {
-        failures.into_iter().try_for_each(|(node, error)| self.lose(node, error))
-    }
-
-    /// Drops a replica that missed a write. Fails with its error once no majority is left.
-    pub fn lose(&mut self, node: NodeId, error: Error) -> Result<()> {
-        self.nodes.retain(|&holder| holder != node);
-        if self.nodes.len() * 2 <= self.replicas || !is_replica_fault(&error) {
-            return Err(no_majority(self.replicas, error));
-        }
-        Ok(())
-    }
+#[derive(Clone, Copy, Default)]
+struct Unattended {
+    calls: usize,
+    /// Those that ran out of grace.
+    overdue: usize,
 }
 
 /// The error of a write that a fault kept from a majority. A lone replica's fault speaks for itself.
-fn no_majority(replicas: usize, fault: Error) -> Error {
+fn no_majority(shard: &Shard, fault: Error) -> Error {
+    let replicas = shard.replicas.len();
     if replicas == 1 || !is_replica_fault(&fault) {
         return fault;
     }
@@ -52,38 +50,63 @@ fn is_replica_fault(error: &Error) -> bool {
 }
 
 impl Backends {
-    pub fn new(backends: Vec<Arc<dyn Backend>>) -> Self {
-        Self(backends.into_iter().map(|backend| (backend.node(), backend)).collect())
+    pub fn new(network: Arc<Network>) -> Self {
+        Self { network, stragglers: Arc::default() }
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Arc<dyn Backend>> {
-        self.0.values()
+    pub async fn call<C: Call>(&self, node: NodeId, call: C) -> Result<C::Reply> {
+        Ok(self.network.call(node, call).await?)
     }
 
-    pub fn get(&self, node: NodeId) -> Result<&Arc<dyn Backend>> {
-        self.0.get(&node).ok_or_else(|| Error::new(ErrorKind::Unavailable, format!("node {node} is not connected")))
+    pub fn is_slow(&self, node: NodeId) -> bool {
+        self.unattended(node).overdue > 0 || self.network.is_down(node)
     }
 
-    /// The answer of the first replica that gives one. A replica that lacks some of `needs` is filled first.
-    pub async fn on_any<T, Call: Future<Output = Result<T>>>(
+    /// `nodes`, with those that are likeliest to answer for the shard first.
+    pub fn rank(&self, shard: &Shard, nodes: &[NodeId]) -> Vec<NodeId> {
+        let mut nodes = nodes.to_vec();
+        nodes.sort_by_cached_key(|&node| (self.is_slow(node), !shard.is_current(node)));
+        nodes
+    }
+
+    /// Has `node` copy those of `files` that it lacks from the shard's other replicas.
+    pub async fn fill(
         &self,
-        replicas: &[NodeId],
+        node: NodeId,
+        shard: &Shard,
+        files: Vec<FileId>,
+        bytes_per_second: Option<u64>,
+    ) -> Result<()> {
+        let sources = self.rank(shard, &shard.writers().collect::<Vec<_>>());
+        self.call(node, Fill { files, sources, bytes_per_second }).await
+    }
+
+    pub async fn mend(&self, node: NodeId, shard: &Shard, files: Vec<FileId>, verifies: bool) -> Result<()> {
+        if verifies {
+            self.call(node, Verify { files: files.clone() }).await?;
+        }
+        self.fill(node, shard, files, None).await
+    }
+
+    /// The answer of the first node in `order` that gives one. One that cannot read `needs` is mended and asked again.
+    pub async fn on_any<T, Answer: Future<Output = Result<T>>>(
+        &self,
+        shard: &Shard,
+        order: Vec<NodeId>,
         needs: Option<&ShardManifest>,
-        call: impl Fn(Arc<dyn Backend>) -> Call,
+        call: impl Fn(NodeId) -> Answer,
     ) -> Result<T> {
         let mut failure = Error::new(ErrorKind::Unavailable, "the shard has no replicas");
-        for &node in replicas {
-            let attempt = async {
-                let backend = self.get(node)?;
-                match (call(backend.clone()).await, needs) {
-                    (Err(error), Some(needs)) if error.kind == ErrorKind::Unavailable && replicas.len() > 1 => {
-                        self.fill(node, replicas, needs.files().collect()).await?;
-                        call(backend.clone()).await
-                    }
-                    (outcome, _) => outcome,
-                }
-            };
-            match attempt.await {
+        for node in order {
+            let mut outcome = call(node).await;
+            if let (Err(error), Some(needs)) = (&outcome, needs)
+                && is_replica_fault(error)
+                && shard.replicas.len() > 1
+                && self.mend(node, shard, needs.files().collect(), error.kind == ErrorKind::Corrupt).await.is_ok()
+            {
+                outcome = call(node).await;
+            }
+            match outcome {
                 Err(error) if is_replica_fault(&error) => failure = error,
                 outcome => return outcome,
             }
@@ -91,49 +114,119 @@ impl Backends {
         Err(failure)
     }
 
-    /// Copies to `node` those of `files` that it lacks.
-    pub async fn fill(&self, node: NodeId, replicas: &[NodeId], files: Vec<FileId>) -> Result<()> {
-        let backend = self.get(node)?;
-        for file in backend.missing(files).await? {
-            let mut copy = Err(Error::new(ErrorKind::Unavailable, format!("no replica holds file {file}")));
-            for peer in replicas.iter().filter(|&&peer| peer != node).filter_map(|peer| self.0.get(peer)) {
-                if copy.is_err() && peer.missing(vec![file]).await.is_ok_and(|missing| missing.is_empty()) {
-                    copy = peer.fetch(file).await;
-                }
-            }
-            backend.put(file, copy?).await?;
-        }
-        Ok(())
-    }
-
-    async fn fill_all(&self, replicas: &[NodeId], files: &[FileId]) -> Failures {
-        let fills: Vec<_> = replicas.iter().map(|&node| self.fill(node, replicas, files.to_vec())).collect();
-        replicas.iter().zip(join_all(fills).await).filter_map(|(&node, fill)| Some((node, fill.err()?))).collect()
-    }
-
     /// Has one replica write some files and the others copy them. If that one fails before a majority has them, the
-    /// next writes them again. Returns its answer, and the failures of the replicas that do not hold the files.
-    pub async fn replicate<T, Call: Future<Output = Result<(T, Vec<FileId>)>>>(
+    /// next writes them again. Returns its answer, and the backends that hold the files.
+    pub async fn replicate<T, Written: Future<Output = Result<(T, Vec<FileId>)>>>(
         &self,
-        replicas: &[NodeId],
+        shard: &Shard,
+        order: Vec<NodeId>,
         needs: Option<&ShardManifest>,
-        write: impl Fn(Arc<dyn Backend>) -> Call,
-    ) -> Result<(T, Failures)> {
-        let write_and_copy = |backend| {
-            let written = write(backend);
+        write: impl Fn(NodeId) -> Written,
+    ) -> Result<(T, Vec<NodeId>)> {
+        let write_and_copy = |node| {
+            let (began, written) = (Instant::now(), write(node));
             async move {
                 let (answer, files) = written.await?;
-                let mut failures = self.fill_all(replicas, &files).await;
-                if !failures.is_empty() {
-                    // A sound replica may only have lost its source, and by now there can be another.
-                    failures = self.fill_all(replicas, &files).await;
-                }
-                match failures.first().filter(|_| failures.len() * 2 >= replicas.len()) {
-                    Some((_, fault)) => Err(fault.clone()),
-                    None => Ok((answer, failures)),
-                }
+                // A replica that loses its source may find the files on one that was quicker.
+                let sources = std::iter::once(node).chain(shard.writers().filter(|&other| other != node)).collect();
+                Ok((answer, self.copy(shard, files, sources, vec![node], began).await?))
             }
         };
-        self.on_any(replicas, needs, write_and_copy).await.map_err(|fault| no_majority(replicas.len(), fault))
+        self.on_any(shard, order, needs, write_and_copy).await.map_err(|fault| no_majority(shard, fault))
+    }
+
+    /// Copies `files` from `sources` to the shard's backends. Returns all that then hold them, which is a majority.
+    pub async fn spread(&self, shard: &Shard, files: Vec<FileId>, sources: Vec<NodeId>) -> Result<Vec<NodeId>> {
+        let sources = self.rank(shard, &sources);
+        self.copy(shard, files, sources, Vec::new(), Instant::now()).await.map_err(|fault| no_majority(shard, fault))
+    }
+
+    /// Makes every call, and fails unless a majority of each shard's replicas answer.
+    pub async fn on_majorities<C: Call>(
+        &self,
+        shards: &[&Shard],
+        calls: BTreeMap<NodeId, C>,
+    ) -> Result<BTreeMap<NodeId, C::Reply>> {
+        let is_enough = |answered: &[NodeId]| shards.iter().all(|shard| shard.has_majority(answered));
+        self.gather(calls, is_enough, Instant::now()).await.map_err(|fault| no_majority(shards[0], fault))
+    }
+
+    async fn copy(
+        &self,
+        shard: &Shard,
+        files: Vec<FileId>,
+        sources: Vec<NodeId>,
+        holders: Vec<NodeId>,
+        began: Instant,
+    ) -> Result<Vec<NodeId>> {
+        let fill = Fill { files, sources, bytes_per_second: None };
+        let calls = shard.writers().filter(|node| !holders.contains(node)).map(|node| (node, fill.clone())).collect();
+        let replies = self.gather(calls, |answered| shard.has_majority(&[&holders, answered].concat()), began).await?;
+        Ok(holders.into_iter().chain(replies.into_keys()).collect())
+    }
+
+    async fn gather<C: Call>(
+        &self,
+        calls: BTreeMap<NodeId, C>,
+        is_enough: impl Fn(&[NodeId]) -> bool,
+        began: Instant,
+    ) -> Result<BTreeMap<NodeId, C::Reply>> {
+        let mut waiting: Vec<_> = calls.keys().copied().collect();
+        let send = |(node, call): (NodeId, C)| {
+            let (network, is_swamped) = (self.network.clone(), self.unattended(node).calls >= MAX_UNATTENDED_CALLS);
+            async move {
+                if is_swamped {
+                    return (node, Err(Error::new(ErrorKind::Unavailable, format!("node {node} is too far behind"))));
+                }
+                (node, network.call(node, call).await.map_err(Error::from))
+            }
+        };
+        let mut outcomes: FuturesUnordered<_> = calls.into_iter().map(send).collect();
+        let (mut replies, mut answered, mut deadline, mut overdue) = (BTreeMap::new(), Vec::new(), None, Vec::new());
+        let mut fault = Error::new(ErrorKind::Unavailable, "too few replicas were asked");
+        while !waiting.is_empty() {
+            let outcome = if is_enough(&answered) {
+                let awaited: Vec<_> = waiting.iter().copied().filter(|&node| !self.is_slow(node)).collect();
+                let deadline = *deadline.get_or_insert_with(|| Instant::now() + LEAST_GRACE + began.elapsed());
+                if awaited.is_empty() {
+                    break;
+                }
+                timeout_at(deadline, outcomes.next()).await.inspect_err(|_| overdue = awaited).ok().flatten()
+            } else {
+                outcomes.next().await
+            };
+            let Some((node, outcome)) = outcome else { break };
+            waiting.retain(|&other| other != node);
+            match outcome {
+                Ok(reply) => _ = (replies.insert(node, reply), answered.push(node)),
+                Err(error) if is_replica_fault(&error) => fault = error,
+                Err(error) => return Err(error),
+            }
+        }
+        if !waiting.is_empty() {
+            self.leave_running(outcomes.map(|(node, _)| node), &waiting, overdue);
+        }
+        if is_enough(&answered) { Ok(replies) } else { Err(fault) }
+    }
+
+    fn unattended(&self, node: NodeId) -> Unattended {
+        self.stragglers.lock().get(&node).copied().unwrap_or_default()
+    }
+
+    fn leave_running(
+        &self,
+        ends: impl futures::Stream<Item = NodeId> + Send + 'static,
+        nodes: &[NodeId],
+        overdue: Vec<NodeId>,
+    ) {
+        let stragglers = self.stragglers.clone();
+        let count = move |node: NodeId, change: isize| {
+            let mut stragglers = stragglers.lock();
+            let unattended = stragglers.entry(node).or_default();
+            unattended.calls = unattended.calls.strict_add_signed(change);
+            unattended.overdue = unattended.overdue.strict_add_signed(if overdue.contains(&node) { change } else { 0 });
+        };
+        nodes.iter().for_each(|&node| count(node, 1));
+        tokio::spawn(ends.map(move |node| count(node, -1)).collect::<()>());
     }
 }

@@ -1,107 +1,179 @@
 //! One flush or compaction of one shard: a replica writes the new base, a majority copies it, one entry swaps it in.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use staffa_backend::calls::WriteBase;
+use staffa_catalog::placement::Bucket;
 use staffa_catalog::state::{Shard, Table};
-use staffa_catalog::{BasePiece, Rewrite};
-use staffa_common::backend::{Backend, RewriteJob};
-use staffa_common::ids::{FileId, TableId, TxnId};
+use staffa_catalog::{BasePiece, CatalogState, Rewrite};
+use staffa_common::backend::RewriteJob;
+use staffa_common::ids::{FileId, NodeId, TxnId};
 use staffa_common::manifest::SegmentMeta;
 use staffa_common::{Error, ErrorKind, Result};
-use tokio::sync::SemaphorePermit;
+use staffa_rpc::{Call, CallError};
+use tokio::time::{sleep, timeout};
 
 use crate::policy::{self, Effort};
-use crate::replicas::Holders;
+use crate::writer::joined;
 use crate::{Turn, Writer};
 
 /// A rewrite moves rows, so it loses to any statement that deleted rows by their place while it ran.
 const LOSSES_BEFORE_TAKING_TURN: usize = 2;
 /// Emptying the table does not wait for the turn, so even a rewrite that holds it can lose.
 const MAX_LOSSES: usize = 8;
+/// How often a frontend looks for the leader to run a job that a user asked for, and how long each time.
+const LEADER_SEARCHES: usize = 20;
+const LEADER_PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Serialize, Deserialize)]
+struct RewriteShard(Bucket, Option<Effort>);
+
+impl Call for RewriteShard {
+    const NAME: &'static str = "writer.RewriteShard";
+    type Reply = bool;
+}
+
+/// One replica's try at a job. Each has its own transaction, so that a late one cannot write under another's names.
+struct Attempt {
+    txn: TxnId,
+    node: NodeId,
+    /// Unknown unless the replica answered.
+    files: Option<Vec<FileId>>,
+}
+
+fn find(state: &CatalogState, bucket: Bucket) -> Result<(&Table, &Shard)> {
+    let table = state.table_by_id(bucket.table)?;
+    Ok((table, state.shard(bucket).ok_or_else(|| Error::invalid(format!("there is no bucket {}", bucket.index)))?))
+}
+
+fn not_leading() -> Error {
+    Error::new(ErrorKind::Cancelled, "the frontend is shutting down, or no longer leads")
+}
 
 impl Writer {
+    pub(crate) fn answer_rewrites(self: &Arc<Self>) {
+        let writer = Arc::downgrade(self);
+        self.backends.network.handle(move |_, RewriteShard(bucket, effort)| {
+            let job = writer
+                .upgrade()
+                .map(|writer| writer.clone().spawn(async move { writer.rewrite(bucket, effort).await }));
+            async move { joined(job.ok_or_else(not_leading)?).await }
+        });
+    }
+
+    pub(crate) async fn rewrite_on_leader(&self, bucket: Bucket, effort: Option<Effort>) -> Result<bool> {
+        let mut failure = Error::new(ErrorKind::Unavailable, "the cluster has no leader to run the compaction");
+        for _ in 0..LEADER_SEARCHES {
+            let mut leaders = self.catalog.leader();
+            let found =
+                timeout(LEADER_PATIENCE, leaders.wait_for(Option::is_some)).await.ok().and_then(|found| *found.ok()?);
+            let Some(leader) = found else { continue };
+            match self.backends.network.call(leader, RewriteShard(bucket, effort)).await {
+                Err(CallError::Failed(error)) if error.kind != ErrorKind::Cancelled => return Err(error),
+                Err(error) if *self.stopping.borrow() => return Err(error.into()),
+                Err(error) => failure = error.into(),
+                Ok(did_any) => return Ok(did_any),
+            }
+            sleep(LEADER_PATIENCE).await;
+        }
+        Err(failure)
+    }
+
     /// Flushes the shard and, given an effort, makes the next few merges. False if there was nothing to do.
-    pub(crate) async fn rewrite(&self, table: TableId, bucket: usize, effort: Option<Effort>) -> Result<bool> {
-        let shard = self.catalog.current().table_by_id(table)?.shards[bucket].manifest.id;
-        let _only_job = self.rewriting.of(shard).write_owned().await;
+    pub(crate) async fn rewrite(&self, bucket: Bucket, effort: Option<Effort>) -> Result<bool> {
+        let _only_job = self.rewriting.of(bucket).write_owned().await;
         let mut losses = 0;
         loop {
-            match self.attempt_rewrite(table, bucket, effort, losses >= LOSSES_BEFORE_TAKING_TURN).await {
+            match self.run_job(bucket, effort, losses >= LOSSES_BEFORE_TAKING_TURN).await {
                 Err(error) if error.kind == ErrorKind::Conflict && losses < MAX_LOSSES => losses += 1,
                 outcome => return outcome,
             }
         }
     }
 
-    async fn attempt_rewrite(
-        &self,
-        table: TableId,
-        bucket: usize,
-        effort: Option<Effort>,
-        in_turn: bool,
-    ) -> Result<bool> {
+    /// The fit replica with the fewest jobs. Equals take turns.
+    fn choose_worker(&self, shard: &Shard) -> NodeId {
+        let first = shard.manifest.epoch as usize % shard.replicas.len();
+        let replicas = shard.replicas[first..].iter().chain(&shard.replicas[..first]).copied();
+        let cost = |node: &NodeId| (self.backends.is_slow(*node), !shard.is_current(*node), self.rewrites.demand(node));
+        replicas.min_by_key(cost).expect("a shard has a replica")
+    }
+
+    async fn run_job(&self, bucket: Bucket, effort: Option<Effort>, in_turn: bool) -> Result<bool> {
+        let worker = self.choose_worker(find(&self.catalog.current(), bucket)?.1);
         // Nothing queues while it holds a turn. The separate queue keeps a wait for one from stalling other flushes.
-        let queue = if in_turn { &self.rewrites_in_turn } else { &self.rewrites };
-        let permit = queue.acquire().await.expect("the semaphore is never closed");
-        let turn = if in_turn { Some(self.turns.take(table).await) } else { None };
-        if *self.stopping.borrow() {
-            return Err(Error::new(ErrorKind::Cancelled, "the server is shutting down"));
+        let (permits, turn) = match in_turn {
+            true => ((None, self.rewrites_in_turn.acquire().await.ok()), Some(self.turns.take(bucket.table).await?)),
+            false => ((Some(self.rewrites.of(worker).read_owned().await), None), None),
+        };
+        if *self.stopping.borrow() || *self.catalog.leader().borrow() != Some(self.backends.network.node()) {
+            return Err(not_leading());
         }
         // The snapshot pins the inputs.
         let snapshot = self.catalog.snapshot().await?;
-        let table = snapshot.table_by_id(table)?;
-        let shard = &table.shards[bucket];
+        let (table, shard) = find(&snapshot, bucket)?;
         let merges = effort
             .map_or_else(Vec::new, |effort| policy::next_merges(&shard.manifest.base, effort, self.options.segment));
         if merges.is_empty() && shard.manifest.pending.is_empty() {
             return Ok(false);
         }
-        let txn = self.catalog.new_txn_id().await?;
-        let job = RewriteJob { txn, manifest: shard.manifest.clone(), merges, limits: self.options.segment };
-        let outcome = self.write_and_swap(table, shard, job, permit, turn.as_ref()).await;
-        if outcome.is_err() {
-            self.abort(txn, self.files_written_by(txn).await).await;
+        let mut order = self.backends.rank(shard, &shard.replicas);
+        order.sort_by_key(|&node| node != worker || self.backends.is_slow(node));
+        let attempts = Mutex::new(Vec::new());
+        let write = |node| self.write_base(node, table, shard, merges.clone(), &attempts);
+        let written = self.backends.replicate(shard, order, Some(&shard.manifest), write).await;
+        drop(permits);
+        let outcome = async { self.swap(table, shard, written?, turn.as_ref()).await }.await;
+        let mut failed = attempts.into_inner();
+        failed.truncate(failed.len() - usize::from(outcome.is_ok()));
+        for Attempt { txn, node, files } in failed {
+            let is_unknown = files.is_none();
+            self.abort(txn, files.unwrap_or_default()).await;
+            self.untidy.lock().extend(is_unknown.then_some(node));
         }
         outcome.map(|()| true)
     }
 
-    async fn write_and_swap(
+    /// Gives the transaction and the new base, and the files that were written.
+    async fn write_base(
         &self,
+        node: NodeId,
         table: &Table,
         shard: &Shard,
-        job: RewriteJob,
-        permit: SemaphorePermit<'_>,
+        merges: Vec<Vec<FileId>>,
+        attempts: &Mutex<Vec<Attempt>>,
+    ) -> Result<((TxnId, Vec<SegmentMeta>), Vec<FileId>)> {
+        let txn = self.catalog.new_txn_id().await?;
+        let job = RewriteJob { txn, manifest: shard.manifest.clone(), merges, limits: self.options.segment };
+        let base = self.backends.call(node, WriteBase { schema: table.definition.schema.clone(), job }).await;
+        let written =
+            |base: &Vec<SegmentMeta>| base.iter().flat_map(SegmentMeta::files).filter(|file| file.txn == txn).collect();
+        let files: Option<Vec<_>> = base.as_ref().ok().map(written);
+        attempts.lock().push(Attempt { txn, node, files: files.clone() });
+        Ok(((txn, base?), files.unwrap_or_default()))
+    }
+
+    async fn swap(
+        &self,
+        table: &Table,
+        Shard { manifest, .. }: &Shard,
+        ((txn, base), holders): ((TxnId, Vec<SegmentMeta>), Vec<NodeId>),
         turn: Option<&Turn>,
     ) -> Result<()> {
-        let (job, manifest, schema) = (&job, &shard.manifest, &table.definition.schema);
-        let write = |backend: Arc<dyn Backend>| async move {
-            let base = backend.rewrite(schema.clone(), job.clone()).await?;
-            let files = base.iter().flat_map(SegmentMeta::files).collect();
-            Ok((base, files))
-        };
-        let (base, failures) = self.backends.replicate(&shard.replicas, Some(manifest), write).await?;
-        drop(permit);
-        let mut holders = Holders::all(&shard.replicas);
-        holders.lose_all(failures)?;
         let _shared = self.turns.share(table.id, turn).await;
         let rewrite = Rewrite {
-            txn: job.txn,
+            txn,
             table: table.id,
             shard: manifest.id,
             epoch: manifest.epoch,
             upto: manifest.version(),
             base: BasePiece::between(&manifest.base, base),
-            holders: holders.nodes,
+            holders,
             positional: true,
         };
         self.catalog.rewrite(rewrite).await
-    }
-
-    async fn files_written_by(&self, txn: TxnId) -> Vec<FileId> {
-        let mut files = Vec::new();
-        for backend in self.backends.all() {
-            files.extend(backend.list().await.into_iter().flatten().filter(|file| file.txn == txn));
-        }
-        files
     }
 }

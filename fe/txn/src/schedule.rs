@@ -4,18 +4,20 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use staffa_common::ids::{ShardId, TableId, Version};
+use staffa_catalog::CatalogState;
+use staffa_catalog::placement::{Bucket, PlacementChange};
+use staffa_catalog::state::Table;
+use staffa_common::ids::{TableId, Version};
 use staffa_common::manifest::{ShardManifest, Step};
 use staffa_common::{ErrorKind, Result};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::backoff::{Backoff, SHORTEST_PAUSE, rest_after};
 use crate::policy::{self, Effort};
 use crate::writer::joined;
 use crate::{Writer, WriterOptions};
 
-/// A busy catalog is looked over no more often than this.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(60);
 /// Writers wait once a shard has this many flushes' worth of pending commits.
 const STALL_FLUSHES: usize = 16;
@@ -36,24 +38,6 @@ struct Watch {
     /// While merges pause, flushes go on without them, since one bad input fails a whole job.
     merges: Backoff,
     flushes: Backoff,
-}
-
-/// A pause that doubles with each failure in a row.
-#[derive(Default)]
-struct Backoff {
-    failures: u32,
-    until: Option<Instant>,
-}
-
-impl Backoff {
-    fn is_pausing(&self, now: Instant) -> bool {
-        self.until.is_some_and(|until| now < until)
-    }
-
-    fn fail(&mut self, options: &WriterOptions) {
-        self.until = Some(Instant::now() + (tick(options) * (1 << self.failures.min(16))).min(LONGEST_RETRY_PAUSE));
-        self.failures += 1;
-    }
 }
 
 /// A flush, along with merges if it has an effort.
@@ -102,13 +86,24 @@ impl Watch {
         None
     }
 
-    fn finish(&mut self, shard: ShardId, Job(effort): Job, outcome: Result<bool>, options: &WriterOptions) {
+    /// Whether the shard needs no look until it changes.
+    fn is_at_rest(&self, manifest: &ShardManifest) -> bool {
+        !self.is_running && manifest.pending.is_empty() && self.tidy_at == Some(Effort::Idle)
+    }
+
+    fn finish(
+        &mut self,
+        Bucket { table, index }: Bucket,
+        Job(effort): Job,
+        outcome: Result<bool>,
+        options: &WriterOptions,
+    ) {
         self.is_running = false;
         let backoff = if effort.is_some() { &mut self.merges } else { &mut self.flushes };
         match outcome {
             Err(error) if !matches!(error.kind, ErrorKind::UnknownTable | ErrorKind::Cancelled) => {
-                tracing::warn!("cannot flush or compact shard {shard}: {error}");
-                backoff.fail(options);
+                tracing::warn!("cannot flush or compact bucket {index} of table {table}: {error}");
+                backoff.fail(tick(options), LONGEST_RETRY_PAUSE);
             }
             _ => {
                 backoff.failures = 0;
@@ -133,58 +128,83 @@ fn holds_flushes(manifest: &ShardManifest, options: &WriterOptions, flushes: usi
         || steps(manifest).map(logged).sum::<u64>() / flushes as u64 >= options.flush_bytes
 }
 
-fn tick(options: &WriterOptions) -> Duration {
+pub(crate) fn tick(options: &WriterOptions) -> Duration {
     (options.flush_age / 4).clamp(SHORTEST_PAUSE, Duration::from_secs(1))
 }
 
-pub(crate) async fn run_rewrites(writer: Arc<Writer>) {
-    let (mut changes, mut stopping) = (writer.catalog.subscribe(), writer.stopping.subscribe());
-    let mut watches = HashMap::<ShardId, Watch>::new();
-    let mut jobs = JoinSet::new();
-    while !*stopping.borrow_and_update() {
-        let (now, mut before) = (Instant::now(), std::mem::take(&mut watches));
-        let mut backlogged = HashSet::new();
-        for table in writer.catalog.current().tables.values() {
-            for (bucket, shard) in table.shards.iter().enumerate() {
-                let (table, manifest, id) = (table.id, &shard.manifest, shard.manifest.id);
-                let mut watch = before.remove(&id).unwrap_or_else(|| Watch::new(manifest, &writer.options, now));
-                if let Some(Job(effort)) = watch.due(manifest, &writer.options, now) {
-                    watch.is_running = true;
-                    let owner = writer.clone();
-                    let job = writer.spawn(async move { owner.rewrite(table, bucket, effort).await });
-                    jobs.spawn(async move { (id, Job(effort), joined(job).await) });
-                }
-                // Waiting would not help merges that fail.
-                backlogged.extend((watch.is_backlogged && watch.merges.failures == 0).then_some(table));
-                watches.insert(id, watch);
-            }
+struct Scheduler {
+    writer: Arc<Writer>,
+    /// By bucket.
+    watches: HashMap<TableId, Vec<Watch>>,
+    /// The tables that have changed since they were last at rest. No other is looked at.
+    active: HashSet<TableId>,
+    seen_version: u64,
+    jobs: JoinSet<(Bucket, Job, Result<bool>)>,
+}
+
+pub(crate) async fn run(writer: Arc<Writer>) {
+    let mut changes = writer.catalog.subscribe();
+    let (watches, active, jobs) = Default::default();
+    let mut scheduler = Scheduler { writer: writer.clone(), watches, active, seen_version: 0, jobs };
+    loop {
+        let began = Instant::now();
+        let backlogged = scheduler.look(&writer.catalog.current());
+        sleep(rest_after(began)).await;
+        if !writer.catalog.current().placement.backlogged.iter().eq(&backlogged) {
+            // If this fails, the next look tries again.
+            writer.catalog.change_placement(PlacementChange::SetBacklogged(backlogged)).await.ok();
         }
-        writer.backlogged.send_replace(backlogged);
-        sleep(SHORTEST_PAUSE).await;
-        let mut finished = None;
+        let (jobs, mut finished) = (&mut scheduler.jobs, None);
         tokio::select! {
             job = jobs.join_next(), if !jobs.is_empty() => finished = job,
             Ok(()) = changes.changed() => {}
-            _ = stopping.changed() => {}
             () = sleep(tick(&writer.options)) => {}
         }
-        for (shard, job, outcome) in finished.into_iter().chain(std::iter::from_fn(|| jobs.try_join_next())).flatten() {
-            if let Some(watch) = watches.get_mut(&shard) {
-                watch.finish(shard, job, outcome, &writer.options);
+        for (bucket, job, outcome) in finished.into_iter().chain(std::iter::from_fn(|| jobs.try_join_next())).flatten()
+        {
+            if let Some(watches) = scheduler.watches.get_mut(&bucket.table) {
+                watches[bucket.index].finish(bucket, job, outcome, &writer.options);
             }
         }
     }
 }
 
-pub(crate) async fn run_removal(writer: Arc<Writer>) {
-    let mut stopping = writer.stopping.subscribe();
-    let mut last_failure = None;
-    while timeout(tick(&writer.options), stopping.wait_for(|&stopping| stopping)).await.is_err() {
-        let failure = writer.remove_garbage().await.err();
-        if let Some(error) = failure.as_ref().filter(|_| last_failure.is_none()) {
-            tracing::warn!("cannot remove retired files: {error}");
+impl Scheduler {
+    /// Starts the jobs that are due. Returns the backlogged tables, in order.
+    fn look(&mut self, state: &CatalogState) -> Vec<TableId> {
+        self.active.extend(state.tables_changed_after(self.seen_version).map(|table| table.id));
+        self.seen_version = state.version;
+        let mut backlogged = Vec::new();
+        for table in std::mem::take(&mut self.active).iter().filter_map(|table| state.tables.get(table)) {
+            self.look_at(table, state);
+            // Waiting would not help merges that fail.
+            let is_backlogged = |watch: &Watch| watch.is_backlogged && watch.merges.failures == 0;
+            backlogged.extend(self.watches[&table.id].iter().any(is_backlogged).then_some(table.id));
         }
-        last_failure = failure;
+        if self.watches.len() > state.tables.len() {
+            self.watches.retain(|table, _| state.tables.contains_key(table));
+        }
+        backlogged.sort_unstable();
+        backlogged
+    }
+
+    fn look_at(&mut self, table: &Table, state: &CatalogState) {
+        let (now, options) = (Instant::now(), &self.writer.options);
+        let new = || table.shards.iter().map(|shard| Watch::new(&shard.manifest, options, now)).collect();
+        for ((bucket, shard), watch) in table.buckets().zip(self.watches.entry(table.id).or_insert_with(new)) {
+            let has_majority = || {
+                shard.replicas.iter().filter(|&&node| state.is_live_backend(node)).count() * 2 > shard.replicas.len()
+            };
+            if let Some(Job(effort)) = watch.due(&shard.manifest, options, now).filter(|_| has_majority()) {
+                watch.is_running = true;
+                let owner = self.writer.clone();
+                let job = self.writer.spawn(async move { owner.rewrite(bucket, effort).await });
+                self.jobs.spawn(async move { (bucket, Job(effort), joined(job).await) });
+            }
+            if !watch.is_at_rest(&shard.manifest) {
+                self.active.insert(table.id);
+            }
+        }
     }
 }
 
@@ -192,22 +212,13 @@ impl Writer {
     /// Waits, though not for ever, while flush or compaction is far behind on the table.
     pub(crate) async fn keep_pace(&self, table: TableId) {
         let options = &self.options;
-        let is_behind = |manifest: &ShardManifest| holds_flushes(manifest, options, STALL_FLUSHES);
-        let mut changes = self.catalog.subscribe();
-        let caught_up = async {
-            while self
-                .catalog
-                .current()
-                .tables
-                .get(&table)
-                .is_some_and(|table| table.shards.iter().any(|shard| is_behind(&shard.manifest)))
-            {
-                if changes.changed().await.is_err() {
-                    break;
-                }
-            }
-            self.backlogged.subscribe().wait_for(|tables| !tables.contains(&table)).await.ok();
+        let is_behind = |state: &CatalogState| {
+            let mut shards = state.tables.get(&table).into_iter().flat_map(|table| &table.shards);
+            state.placement.backlogged.contains(&table)
+                || shards.any(|shard| holds_flushes(&shard.manifest, options, STALL_FLUSHES))
         };
+        let mut changes = self.catalog.subscribe();
+        let caught_up = async { while is_behind(&self.catalog.current()) && changes.changed().await.is_ok() {} };
         // Past the limit the write goes ahead: it is slowed, never refused.
         timeout(options.longest_stall, caught_up).await.ok();
     }

@@ -1,13 +1,17 @@
 //! Makes a load's rows durable on a majority of each shard's replicas, and gives them up if the load is dropped.
+//!
+//! Each piece goes to the replicas that the shard has then. Before the commit, the pieces follow a shard that moved.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
-use staffa_catalog::state::Table;
-use staffa_common::backend::{Backend, DeleteMarks, NewBatch, TabletRows};
+use staffa_backend::calls::{StageBatches, StageMarks, StageSegment};
+use staffa_catalog::CatalogState;
+use staffa_catalog::state::{Shard, Table};
+use staffa_common::backend::{DeleteMarks, NewBatch, TabletRows};
 use staffa_common::ids::{FileId, NodeId, PartitionId, TxnId};
 use staffa_common::manifest::{SegmentMeta, Step};
 use staffa_common::{Error, Result};
@@ -15,7 +19,6 @@ use tokio::task::JoinHandle;
 
 use crate::Writer;
 use crate::buffers::{Buffer, Tablet};
-use crate::replicas::{Failures, Holders};
 use crate::router::Slot;
 use crate::writer::joined;
 
@@ -26,7 +29,7 @@ pub(crate) struct Staging {
     writer: Arc<Writer>,
     table: Arc<Table>,
     pub txn: TxnId,
-    files: u32,
+    names: Arc<FileNames>,
     /// In load order.
     spills: VecDeque<JoinHandle<Result<Spilled>>>,
     /// Segments learn their partition's id at commit, when it is sure to have one.
@@ -37,22 +40,49 @@ pub(crate) struct Staging {
     pub is_committed: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct StagedShard {
-    pub holders: Holders,
+    /// The backends that were last asked for every file, and those of them that then held all.
+    asked: Vec<NodeId>,
+    pub holders: Vec<NodeId>,
+    /// Those that hold any.
+    sources: BTreeSet<NodeId>,
     pub steps: Vec<Step>,
+}
+
+/// Each attempt to write a file takes a new name, so a backend that answers late cannot hold other bytes under it.
+struct FileNames {
+    txn: TxnId,
+    taken: AtomicU32,
+}
+
+impl FileNames {
+    fn next(&self) -> FileId {
+        FileId { txn: self.txn, sequence: self.taken.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    fn all(&self) -> Vec<FileId> {
+        (0..self.taken.load(Ordering::Relaxed)).map(|sequence| FileId { txn: self.txn, sequence }).collect()
+    }
 }
 
 struct Spilled {
     bucket: usize,
     slot: Slot,
     segment: SegmentMeta,
-    failures: Failures,
+    holders: Vec<NodeId>,
+}
+
+/// The shard as `state` places it. If its table was dropped, the commit will say so.
+fn placed<'a>(state: &'a CatalogState, table: &'a Table, bucket: usize) -> &'a Shard {
+    &state.tables.get(&table.id).map_or(table, |current| current).shards[bucket]
 }
 
 impl Staging {
     pub fn new(writer: Arc<Writer>, table: Arc<Table>, txn: TxnId) -> Self {
         let (spills, segments, shards, partitions) = Default::default();
-        Self { writer, table, txn, files: 0, spills, segments, shards, partitions, is_committed: false }
+        let names = Arc::new(FileNames { txn, taken: AtomicU32::new(0) });
+        Self { writer, table, txn, names, spills, segments, shards, partitions, is_committed: false }
     }
 
     /// Starts writing a segment, once there is memory for it. One replica encodes it and the others copy it.
@@ -61,19 +91,23 @@ impl Staging {
         let shares = buffer.memory.div_ceil(share).clamp(1, ENCODING_SHARES / 2) as u32;
         let permit = self.writer.encoding.clone().acquire_many_owned(shares).await.map_err(Error::internal)?;
         let bucket = tablet.bucket.map_or_else(|| self.any_bucket(), |bucket| bucket as usize);
-        let (writer, schema, file) = (self.writer.clone(), self.table.definition.schema.clone(), self.next_file());
-        let replicas = self.table.shards[bucket].replicas.clone();
+        let (writer, table, names) = (self.writer.clone(), self.table.clone(), self.names.clone());
         self.spills.push_back(self.writer.spawn(async move {
+            // While this is held, no backend that it names is taken for drained.
+            let state = writer.catalog.current();
+            let (backends, shard) = (&writer.backends, placed(&state, &table, bucket));
             // The last replica to be asked takes the only copy, so it can free each column as it sorts it.
-            let copies = Mutex::new(vec![buffer.batches; replicas.len()]);
-            let stage = |backend: Arc<dyn Backend>| {
+            let copies = Mutex::new(vec![buffer.batches; shard.replicas.len()]);
+            let stage = |node| {
                 let batches = copies.lock().pop().expect("each replica is asked once");
-                let (schema, rows) = (schema.clone(), TabletRows { partition: PartitionId::default(), batches });
-                async move { Ok((backend.stage_segment(schema, file, rows).await?, vec![file])) }
+                let (file, rows) = (names.next(), TabletRows { partition: PartitionId::default(), batches });
+                let call = StageSegment { schema: table.definition.schema.clone(), file, rows };
+                async move { Ok((backends.call(node, call).await?, vec![file])) }
             };
-            let (segment, failures) = writer.backends.replicate(&replicas, None, stage).await?;
+            let (segment, holders) =
+                backends.replicate(shard, backends.rank(shard, &shard.replicas), None, stage).await?;
             drop(permit);
-            Ok(Spilled { bucket, slot: tablet.slot, segment, failures })
+            Ok(Spilled { bucket, slot: tablet.slot, segment, holders })
         }));
         while self.spills.front().is_some_and(JoinHandle::is_finished) {
             self.finish_oldest_spill().await?;
@@ -120,55 +154,78 @@ impl Staging {
         self.stage_batches(batches).await
     }
 
+    /// Has the backends that each shard has now copy what they lack: it may have moved, or a disk failed, meanwhile.
+    /// A shard with only a log batch, which has just been appended, needs that only after a move.
+    pub async fn confirm(&mut self, current: &Table) -> Result<()> {
+        let (backends, mut copies) = (&self.writer.backends, Vec::new());
+        for (&bucket, staged) in self.shards.iter_mut().filter(|(_, staged)| !staged.steps.is_empty()) {
+            let shard = &current.shards[bucket];
+            if shard.has_majority(&staged.holders) && shard.writers().all(|node| staged.asked.contains(&node)) {
+                continue;
+            }
+            copies.push(async move {
+                let files = staged.steps.iter().filter_map(Step::file).collect();
+                staged.holders = backends.spread(shard, files, staged.sources.iter().copied().collect()).await?;
+                staged.asked = shard.writers().collect();
+                staged.sources.extend(&staged.holders);
+                Ok::<_, Error>(())
+            });
+        }
+        try_join_all(copies).await.map(drop)
+    }
+
     pub fn shard(&mut self, bucket: usize) -> &mut StagedShard {
-        let holders = || Holders::all(&self.table.shards[bucket].replicas);
-        self.shards.entry(bucket).or_insert_with(|| StagedShard { holders: holders(), steps: Vec::new() })
+        self.shards.entry(bucket).or_default()
     }
 
     async fn finish_oldest_spill(&mut self) -> Result<()> {
         let outcome = joined(&mut self.spills[0]).await;
         self.spills.pop_front();
-        let Spilled { bucket, slot, segment, failures } = outcome?;
+        let Spilled { bucket, slot, segment, holders } = outcome?;
         self.segments.push((bucket, slot, segment));
-        self.shard(bucket).holders.lose_all(failures)
-    }
-
-    async fn stage_marks(&mut self, bucket: usize, marks: DeleteMarks) -> Result<()> {
-        let (file, marks) = (self.next_file(), &marks);
-        let (backends, replicas) = (&self.writer.backends, &self.table.shards[bucket].replicas);
-        let stage = |backend: Arc<dyn Backend>| async move {
-            Ok((backend.stage_marks(file, marks.clone()).await?, vec![file]))
-        };
-        let (meta, failures) = backends.replicate(replicas, None, stage).await?;
-        let shard = self.shard(bucket);
-        shard.steps.push(Step::DeleteMarks(meta));
-        shard.holders.lose_all(failures)
-    }
-
-    async fn stage_batches(&mut self, batches: BTreeMap<usize, NewBatch>) -> Result<()> {
-        let mut buckets_of = BTreeMap::<NodeId, Vec<usize>>::new();
-        for &bucket in batches.keys() {
-            self.shard(bucket).holders.nodes.iter().for_each(|&node| buckets_of.entry(node).or_default().push(bucket));
-        }
-        let (backends, schema) = (&self.writer.backends, &self.table.definition.schema);
-        let appends = buckets_of.iter().map(|(&node, buckets)| {
-            let batches = buckets.iter().map(|bucket| batches[bucket].clone()).collect();
-            async move { backends.get(node)?.stage_batches(schema.clone(), batches).await }
-        });
-        let outcomes = join_all(appends.collect::<Vec<_>>()).await;
-        let mut steps = BTreeMap::new();
-        for ((node, buckets), outcome) in buckets_of.into_iter().zip(outcomes) {
-            match outcome {
-                Ok(staged) => steps.extend(buckets.into_iter().zip(staged)),
-                Err(error) => buckets.iter().try_for_each(|&b| self.shard(b).holders.lose(node, error.clone()))?,
-            }
-        }
-        steps.into_iter().for_each(|(bucket, step)| self.shard(bucket).steps.push(step));
+        self.shard(bucket).sources.extend(holders);
         Ok(())
     }
 
-    fn batch<'a>(&mut self, batches: &'a mut BTreeMap<usize, NewBatch>, bucket: usize) -> &'a mut NewBatch {
-        let empty = || NewBatch { batch: self.next_file(), marks: DeleteMarks::new(), tablets: Vec::new() };
+    async fn stage_marks(&mut self, bucket: usize, marks: DeleteMarks) -> Result<()> {
+        let state = self.writer.catalog.current();
+        let (backends, shard) = (&self.writer.backends, placed(&state, &self.table, bucket));
+        let stage = |node| {
+            let (file, marks) = (self.names.next(), marks.clone());
+            async move { Ok((backends.call(node, StageMarks { file, marks }).await?, vec![file])) }
+        };
+        let (meta, holders) = backends.replicate(shard, backends.rank(shard, &shard.replicas), None, stage).await?;
+        let staged = self.shards.entry(bucket).or_default();
+        staged.steps.push(Step::DeleteMarks(meta));
+        staged.sources.extend(holders);
+        Ok(())
+    }
+
+    async fn stage_batches(&mut self, batches: BTreeMap<usize, NewBatch>) -> Result<()> {
+        let state = self.writer.catalog.current();
+        let shards: Vec<_> = batches.keys().map(|&bucket| placed(&state, &self.table, bucket)).collect();
+        let mut calls = BTreeMap::new();
+        for (shard, batch) in shards.iter().zip(batches.values()) {
+            let empty = || StageBatches { schema: self.table.definition.schema.clone(), batches: Vec::new() };
+            shard.writers().for_each(|node| calls.entry(node).or_insert_with(empty).batches.push(batch.clone()));
+        }
+        let replies = self.writer.backends.on_majorities(&shards, calls).await?;
+        let mut steps: BTreeMap<_, _> = replies.values().flatten().map(|step| (step.file(), step)).collect();
+        for (shard, (bucket, batch)) in shards.into_iter().zip(batches) {
+            let step = steps.remove(&Some(batch.batch)).ok_or_else(|| Error::internal("a backend left out a batch"))?;
+            let staged = self.shards.entry(bucket).or_default();
+            let holders: Vec<_> = shard.writers().filter(|node| replies.contains_key(node)).collect();
+            staged.sources.extend(&holders);
+            if staged.steps.is_empty() {
+                (staged.asked, staged.holders) = (shard.writers().collect(), holders);
+            }
+            staged.steps.push(step.clone());
+        }
+        Ok(())
+    }
+
+    fn batch<'a>(&self, batches: &'a mut BTreeMap<usize, NewBatch>, bucket: usize) -> &'a mut NewBatch {
+        let empty = || NewBatch { batch: self.names.next(), marks: DeleteMarks::new(), tablets: Vec::new() };
         batches.entry(bucket).or_insert_with(empty)
     }
 
@@ -187,24 +244,18 @@ impl Staging {
             count => self.writer.next_bucket.fetch_add(1, Ordering::Relaxed) as usize % count,
         }
     }
-
-    fn next_file(&mut self) -> FileId {
-        self.files += 1;
-        FileId { txn: self.txn, sequence: self.files - 1 }
-    }
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        if self.is_committed || self.files == 0 {
+        if self.is_committed || self.spills.is_empty() && self.names.all().is_empty() {
             return;
         }
-        let (writer, txn, spills) = (self.writer.clone(), self.txn, std::mem::take(&mut self.spills));
-        let files = (0..self.files).map(|sequence| FileId { txn, sequence }).collect();
+        let (writer, names, spills) = (self.writer.clone(), self.names.clone(), std::mem::take(&mut self.spills));
         self.writer.spawn(async move {
-            // A file that appeared after its removal would stay for good.
+            // Until they end, they may take more names.
             join_all(spills).await;
-            writer.abort(txn, files).await;
+            writer.abort(names.txn, names.all()).await;
         });
     }
 }

@@ -35,7 +35,7 @@ impl Writer {
 impl Drop for Unnamed {
     fn drop(&mut self) {
         let (catalog, table) = (self.writer.catalog.clone(), self.table);
-        // If this fails, the next start drops the table.
+        // If this fails, the table goes when there is a majority again, or when this process is fenced.
         self.writer.spawn(async move { catalog.drop_unnamed(table).await });
     }
 }

@@ -4,11 +4,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use staffa_catalog::state::{BackendInfo, Shard, Table};
+use parking_lot::Mutex;
+use staffa_backend::DiskUsage;
+use staffa_backend::calls::MeasureDisks;
+use staffa_catalog::placement::Bucket;
+use staffa_catalog::state::{Shard, Table};
 use staffa_catalog::{Catalog, Snapshot};
-use staffa_common::backend::Backend;
 use staffa_common::ids::{DatabaseId, NodeId, ShardId, TableId};
 use staffa_common::{Error, Result};
+use staffa_rpc::Network;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
@@ -19,10 +23,10 @@ use crate::replicas::Backends;
 use crate::router::PartitionIndexes;
 use crate::staging::ENCODING_SHARES;
 use crate::turns::{Locks, Turns};
-use crate::{BeginError, LabelState, Load, LoadOptions, Turn, WriterOptions, schedule};
+use crate::{BeginError, LabelState, Load, LoadOptions, Turn, WriterOptions, leader};
 
 /// Each holds about one decoded segment.
-const CONCURRENT_REWRITES: usize = 2;
+const REWRITES_PER_BACKEND: u32 = 2;
 
 pub struct Writer {
     pub(crate) catalog: Arc<Catalog>,
@@ -36,46 +40,41 @@ pub struct Writer {
     pub(crate) encoding: Arc<Semaphore>,
     /// Deals buckets to the rows of randomly distributed tables.
     pub(crate) next_bucket: AtomicU32,
-    pub(crate) rewrites: Semaphore,
+    pub(crate) rewrites: Locks<NodeId>,
     pub(crate) rewrites_in_turn: Semaphore,
-    /// The tables whose merges are far behind.
-    pub(crate) backlogged: watch::Sender<HashSet<TableId>>,
-    pub(crate) rewriting: Locks<ShardId>,
+    pub(crate) rewriting: Locks<Bucket>,
+    mending: Locks<(NodeId, ShardId)>,
+    /// The backends that may hold files which no entry lists.
+    pub(crate) untidy: Mutex<HashSet<NodeId>>,
     /// True once shutdown begins. Every task holds a receiver, so the channel closes when the last one ends.
     pub(crate) stopping: watch::Sender<bool>,
     runtime: Handle,
 }
 
 impl Writer {
-    /// Registers the backends that the catalog does not know, under their own [`Backend::node`] ids, and removes what
-    /// earlier processes left unfinished. Then flushes, compacts and removes files in the background until shutdown.
-    pub async fn start(
-        catalog: Arc<Catalog>,
-        backends: Vec<Arc<dyn Backend>>,
-        options: WriterOptions,
-    ) -> Result<Arc<Self>> {
+    /// Needs no leader. Until shutdown, it does the cluster's background work whenever this frontend leads.
+    pub fn start(catalog: Arc<Catalog>, network: Arc<Network>, options: WriterOptions) -> Arc<Self> {
         let writer = Arc::new(Self {
             labels: Labels::new(catalog.clone()),
+            turns: Turns::new(catalog.clone()),
             catalog,
-            backends: Backends::new(backends),
+            backends: Backends::new(network),
             options,
-            turns: Turns::default(),
             partition_indexes: PartitionIndexes::default(),
             buffered: AtomicUsize::new(0),
             encoding: Arc::new(Semaphore::new(ENCODING_SHARES)),
             next_bucket: AtomicU32::new(0),
-            rewrites: Semaphore::new(CONCURRENT_REWRITES),
+            rewrites: Locks::shared_by(REWRITES_PER_BACKEND),
             rewrites_in_turn: Semaphore::new(1),
-            backlogged: watch::Sender::default(),
-            rewriting: Locks::default(),
+            rewriting: Locks::shared_by(1),
+            mending: Locks::shared_by(1),
+            untidy: Mutex::default(),
             stopping: watch::Sender::new(false),
             runtime: Handle::current(),
         });
-        writer.register_backends().await?;
-        writer.remove_stale_files().await?;
-        writer.spawn(schedule::run_rewrites(writer.clone()));
-        writer.spawn(schedule::run_removal(writer.clone()));
-        Ok(writer)
+        writer.answer_rewrites();
+        writer.spawn(leader::run(writer.clone()));
+        writer
     }
 
     /// Waits for the commits and background jobs in flight. Rows in the write log are safe without a flush.
@@ -101,35 +100,32 @@ impl Writer {
         mut options: LoadOptions,
     ) -> Result<Load, BeginError> {
         let txn = self.catalog.new_txn_id().await?;
-        let claim = self.labels.claim(database, options.label.take(), txn)?;
+        let claim = self.labels.claim(database, options.label.take(), txn).await?;
         Ok(Load::new(self.clone(), table, txn, claim, options)?)
     }
 
     /// Waits until no other load or rewrite can commit to the table. Take the snapshot after this returns.
-    pub async fn turn(&self, table: TableId) -> Turn {
+    pub async fn turn(&self, table: TableId) -> Result<Turn> {
         // A commit that holds the turn cannot wait for a flush, so it is slowed here.
         self.keep_pace(table).await;
         self.turns.take(table).await
     }
 
-    pub fn label_state(&self, database: &str, label: &str) -> Result<LabelState> {
-        self.labels.state(self.catalog.current().database(database)?.id, label)
+    pub async fn label_state(&self, database: &str, label: &str) -> Result<LabelState> {
+        let database = self.catalog.snapshot().await?.database(database)?.id;
+        self.labels.state(database, label).await
     }
 
     /// Flushes the table and merges it into as few segments as the limits allow. The caller must not hold its turn.
     /// If this is dropped, it stops after the job that is under way.
-    pub async fn compact(self: &Arc<Self>, table: TableId) -> Result<()> {
+    pub async fn compact(&self, table: TableId) -> Result<()> {
         let buckets = self.catalog.snapshot().await?.table_by_id(table)?.shards.len();
-        let rewrite = |bucket, effort| {
-            let writer = self.clone();
-            joined(self.spawn(async move { writer.rewrite(table, bucket, effort).await }))
-        };
-        for bucket in 0..buckets {
-            rewrite(bucket, None).await?;
+        for bucket in (0..buckets).map(|index| Bucket { table, index }) {
+            self.rewrite_on_leader(bucket, None).await?;
             // Commits that arrive meanwhile must not keep this going for ever.
-            let segments = self.catalog.current().table_by_id(table)?.shards[bucket].manifest.base.len();
+            let segments = self.catalog.snapshot().await?.table_by_id(table)?.shards[bucket.index].manifest.base.len();
             for _ in 0..3 * segments {
-                if !rewrite(bucket, Some(Effort::Full)).await? {
+                if !self.rewrite_on_leader(bucket, Some(Effort::Full)).await? {
                     break;
                 }
             }
@@ -137,9 +133,21 @@ impl Writer {
         Ok(())
     }
 
-    /// Copies to one replica what it lacks of `shard`, so that it can serve it. The caller holds the shard's snapshot.
-    pub async fn fill(&self, node: NodeId, shard: &Shard) -> Result<()> {
-        self.backends.fill(node, &shard.replicas, shard.manifest.files().collect()).await
+    /// Has a replica copy what it lacks or has damaged of `shard`. The caller holds the shard's snapshot.
+    pub async fn mend(&self, node: NodeId, shard: &Shard) -> Result<()> {
+        let lock = self.mending.of((node, shard.manifest.id));
+        // Many queries may meet one fault, and only the first has the files read back. A known gap explains itself.
+        let first = lock.try_write().ok();
+        let verifies = first.is_some() && shard.is_current(node);
+        let _only_caller = match first {
+            Some(guard) => guard,
+            None => lock.write().await,
+        };
+        self.backends.mend(node, shard, shard.manifest.files().collect(), verifies).await
+    }
+
+    pub async fn disks(&self, node: NodeId) -> Result<Vec<DiskUsage>> {
+        self.backends.call(node, MeasureDisks {}).await
     }
 
     /// Runs `task` to its end, whether or not anyone waits for it. Shutdown does.
@@ -150,19 +158,6 @@ impl Writer {
             drop(running);
             output
         })
-    }
-
-    async fn register_backends(&self) -> Result<()> {
-        let known = self.catalog.snapshot().await?;
-        for backend in self.backends.all().filter(|backend| !known.backends.contains_key(&backend.node())) {
-            // Its transaction ids would clash with this catalog's, and its files be taken for abandoned ones.
-            if !backend.list().await?.is_empty() {
-                let node = backend.node();
-                return Err(Error::invalid(format!("node {node} holds data that belongs to another catalog")));
-            }
-            self.catalog.register_backend(backend.node(), BackendInfo { zone: String::new() }).await?;
-        }
-        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use futures::future::join_all;
-use staffa_common::backend::{Backend, DeleteMarks, FileCopy};
+use staffa_common::backend::{DeleteMarks, FileCopy};
 use staffa_common::fs::{FaultyFileSystem, FileSystem};
 use staffa_common::manifest::Step;
 use staffa_common::{DataType, ErrorKind};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use staffa_common::backend::{Backend, DeleteMarks, NewBatch, TabletRows};
+use staffa_common::backend::{DeleteMarks, NewBatch, TabletRows};
 use staffa_common::fs::FaultyFileSystem;
 use staffa_common::ids::{ColumnId, FileId, PartitionId, ShardId, TxnId, Version};
 use staffa_common::manifest::{Commit, ShardManifest, Step};
@@ -46,7 +46,7 @@ pub async fn append(storage: &Storage, txn: u64) -> Result<Step> {
 }
 
 pub async fn held(storage: &Storage) -> Vec<u64> {
-    let mut txns: Vec<_> = storage.list().await.unwrap().iter().map(|file| file.txn.0).collect();
+    let mut txns: Vec<_> = storage.list().iter().map(|file| file.txn.0).collect();
     txns.sort_unstable();
     txns
 }

@@ -3,7 +3,6 @@
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use staffa_common::backend::Backend;
 use staffa_common::fs::FaultyFileSystem;
 use staffa_common::manifest::Step;
 use staffa_common::partition::bucket_hash;

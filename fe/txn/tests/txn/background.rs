@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use staffa_catalog::Ddl;
-use staffa_common::backend::{Backend, SegmentLimits};
+use staffa_common::backend::SegmentLimits;
 use staffa_common::fs::FileSystem;
 use staffa_common::schema::KeyModel;
 use staffa_txn::WriterOptions;
 
-use crate::cluster::{Cluster, eventually, quiet, tiny};
+use crate::cluster::{Cluster, eventually, quiet, still, tiny};
 use crate::tables::{int, ints, pairs, table};
 
 #[tokio::test]
@@ -64,12 +64,12 @@ async fn a_snapshot_pins_its_files_and_a_dropped_table_frees_them() {
     assert_eq!(cluster.rows_at(&snapshot, 0).unwrap(), ints([[1, 1], [2, 2]]));
     drop(snapshot);
     cluster.assert_no_stray_files().await;
-    assert_eq!(cluster.storages[0].list().await.unwrap(), []);
+    assert_eq!(cluster.storages[0].list(), []);
 }
 
 #[tokio::test]
 async fn a_start_reads_no_segment_and_a_known_view_reads_nothing() {
-    let mut cluster = Cluster::new(table(pairs(KeyModel::Unique), 32), quiet()).await;
+    let mut cluster = Cluster::new(table(pairs(KeyModel::Unique), 32), still()).await;
     cluster.load(&ints((0..500).map(|key| [key, 0]))).await.unwrap();
     cluster.compact().await;
     cluster.assert_no_stray_files().await;
@@ -102,14 +102,14 @@ async fn a_rewrite_that_keeps_losing_to_deletes_takes_the_turn() {
     let cluster = Cluster::new(table(pairs(KeyModel::Duplicate), 1), quiet()).await;
     cluster.load(&ints((0..5).map(|key| [key, 0]))).await.unwrap();
     let table = cluster.table().id;
-    let mut turn = cluster.writer.turn(table).await;
+    let mut turn = cluster.writer.turn(table).await.unwrap();
     let deletes = async {
         let mut attempts = BTreeSet::new();
         for key in 0..3 {
             let delete = cluster.delete_where(None, |row| row[0] == int(key)).await.unwrap();
             // The first two attempts write their base and then wait to swap it in. The third waits to begin.
             let has_written = async || {
-                let (held, state) = (cluster.storages[0].list().await.unwrap(), cluster.catalog.current());
+                let (held, state) = (cluster.storages[0].list(), cluster.catalog.current());
                 attempts.extend(held.iter().map(|file| file.txn).filter(|&txn| !state.is_committed(txn)));
                 attempts.len() > key as usize
             };
@@ -120,7 +120,7 @@ async fn a_rewrite_that_keeps_losing_to_deletes_takes_the_turn() {
             assert_eq!(cluster.table().shards[0].manifest.epoch, 0);
             if key < 2 {
                 // Queued before the turn is given up, so nothing but the waiting swap gets in between.
-                (turn, ()) = tokio::join!(biased; cluster.writer.turn(table), async { drop(turn) });
+                turn = tokio::join!(biased; cluster.writer.turn(table), async { drop(turn) }).0.unwrap();
             }
         }
         drop(turn);

@@ -1,31 +1,35 @@
-//! A catalog, a writer and some backends in one process, with one table `db.t`.
+//! A frontend and some backends in one process, with one table `db.t`. A lone backend shares the frontend's node.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use staffa_catalog::ddl::NewTable;
-use staffa_catalog::state::Table;
-use staffa_catalog::{Catalog, Ddl, Snapshot};
-use staffa_common::backend::{Backend, SegmentLimits};
-use staffa_common::clock::SystemClock;
+use staffa_catalog::nodes::NodeChange;
+use staffa_catalog::placement::ReplicaState;
+use staffa_catalog::state::{Shard, Table};
+use staffa_catalog::{Catalog, Ddl, Origin, Snapshot};
+use staffa_common::backend::SegmentLimits;
 use staffa_common::fs::FaultyFileSystem;
-use staffa_common::ids::ColumnId;
+use staffa_common::ids::{ColumnId, NodeId};
 use staffa_common::manifest::{RowAddress, SegmentMeta};
 use staffa_common::partition::{Distribution, bucket_hash};
 use staffa_common::{Result, Value};
+use staffa_rpc::Network;
 use staffa_storage::Storage;
 use staffa_txn::{Load, LoadOptions, Writer, WriterOptions};
 
+use crate::nodes::{self, NEVER, Switchboard};
 use crate::tables::{Row, batch, rows_of, sorted};
-
-/// So small that the key indexes of a few thousand rows do not fit.
-const CACHE_BYTES: u64 = 1 << 16;
 
 /// Nothing is flushed by count or age, so a test decides when.
 pub fn quiet() -> WriterOptions {
-    WriterOptions { flush_commits: 100_000, flush_age: Duration::from_secs(3600), ..WriterOptions::default() }
+    WriterOptions { patrol_period: Duration::from_millis(40), ..still() }
+}
+
+/// Nothing touches a disk unasked, and nothing is repaired.
+pub fn still() -> WriterOptions {
+    WriterOptions { flush_commits: 100_000, flush_age: NEVER, patrol_period: NEVER, ..WriterOptions::default() }
 }
 
 /// A few dozen rows make a large load, and the background is always at work.
@@ -37,7 +41,7 @@ pub fn tiny() -> WriterOptions {
         flush_commits: 4,
         flush_age: Duration::from_millis(30),
         longest_stall: Duration::from_millis(200),
-        ..WriterOptions::default()
+        ..quiet()
     }
 }
 
@@ -51,6 +55,7 @@ pub struct Cluster {
     pub catalog: Arc<Catalog>,
     pub storages: Vec<Arc<Storage>>,
     pub writer: Arc<Writer>,
+    pub switchboard: Switchboard,
 }
 
 impl Disks {
@@ -76,22 +81,59 @@ impl Cluster {
     }
 
     pub async fn open(disks: Disks, options: WriterOptions) -> Result<Self> {
-        let open = |disk: &Arc<FaultyFileSystem>| Storage::open(disk.until_crash(), Path::new("/data"), CACHE_BYTES);
-        let storages = disks.0[1..].iter().map(open).collect::<Result<Vec<_>>>()?;
-        let catalog = Catalog::open(disks.0[0].until_crash(), Path::new("/catalog"), Arc::new(SystemClock)).await?;
-        let backends = storages.iter().map(|storage| storage.clone() as Arc<dyn Backend>).collect();
-        match Writer::start(catalog.clone(), backends, options.clone()).await {
-            Ok(writer) => Ok(Self { disks, options, catalog, storages, writer }),
+        let switchboard = Switchboard::default();
+        let network = switchboard.connect(NodeId(if disks.0.len() == 2 { 1 } else { 100 })).await;
+        let (catalog, writer) = nodes::frontend(&network, &disks.0[0], Origin::Found, options.clone()).await?;
+        let mut cluster = Self { disks, options, catalog, storages: Vec::new(), writer, switchboard };
+        let join = async {
+            for backend in 0..cluster.disks.0.len() - 1 {
+                cluster.start_backend(backend, None).await?;
+            }
+            Ok(())
+        };
+        match join.await {
+            Ok(()) => Ok(cluster),
             Err(error) => {
-                catalog.shutdown().await;
+                cluster.stop().await;
                 Err(error)
             }
         }
     }
 
+    pub fn network(&self, backend: usize) -> Arc<Network> {
+        self.switchboard.find(node(backend)).unwrap()
+    }
+
+    /// Starts or restarts a backend. It keeps its zone unless one is given.
+    pub async fn start_backend(&mut self, backend: usize, zone: Option<&str>) -> Result<()> {
+        let network = match self.switchboard.find(node(backend)) {
+            Some(network) => network,
+            None => self.switchboard.connect(node(backend)).await,
+        };
+        let storage = nodes::backend(&network, &self.disks.0[backend + 1])?;
+        self.storages.splice(backend..self.storages.len().min(backend + 1), [storage]);
+        let mut info = self.catalog.current().backends.get(&node(backend)).cloned().unwrap_or_default();
+        info.zone = zone.map_or(info.zone, str::to_owned);
+        self.catalog.change_nodes(NodeChange::AddBackend(node(backend), info)).await
+    }
+
+    pub async fn add_backend(&mut self, zone: &str) -> usize {
+        self.disks.0.push(FaultyFileSystem::new());
+        self.start_backend(self.storages.len(), Some(zone)).await.unwrap();
+        self.storages.len() - 1
+    }
+
+    /// Cuts a backend's power, and tells the catalog that it is dead.
+    pub async fn kill_backend(&self, backend: usize) {
+        self.switchboard.disconnect(node(backend));
+        self.disks.0[backend + 1].crash(0);
+        self.catalog.change_nodes(NodeChange::SetAlive(vec![(node(backend), false)])).await.unwrap();
+    }
+
     pub async fn stop(&self) {
         self.writer.shutdown().await;
         self.catalog.shutdown().await;
+        self.switchboard.disconnect_all();
     }
 
     pub async fn restart(&mut self) {
@@ -179,9 +221,9 @@ impl Cluster {
         Ok(sorted(self.scan(snapshot, backend)?.into_iter().map(|(_, row)| row).collect()))
     }
 
-    pub async fn fill(&self, snapshot: &Snapshot, backend: usize) -> Result<()> {
+    pub async fn mend(&self, snapshot: &Snapshot, backend: usize) -> Result<()> {
         for shard in &snapshot.table("db", "t")?.shards {
-            self.writer.fill(self.storages[backend].node(), shard).await?;
+            self.writer.mend(self.storages[backend].node(), shard).await?;
         }
         Ok(())
     }
@@ -191,7 +233,7 @@ impl Cluster {
         let mut outcome = self.scan(snapshot, 0);
         for backend in 0..self.storages.len() {
             if outcome.is_err() {
-                outcome = self.fill(snapshot, backend).await.and_then(|()| self.scan(snapshot, backend));
+                outcome = self.mend(snapshot, backend).await.and_then(|()| self.scan(snapshot, backend));
             }
         }
         outcome
@@ -199,6 +241,11 @@ impl Cluster {
 
     /// Also checks that each part is sorted and that each row is in the partition and bucket that a query would expect.
     pub fn scan(&self, snapshot: &Snapshot, backend: usize) -> Result<Vec<(RowAddress, Row)>> {
+        self.scan_on(snapshot, |_| backend)
+    }
+
+    /// Reads each shard from the backend that `choose` picks.
+    pub fn scan_on(&self, snapshot: &Snapshot, choose: impl Fn(&Shard) -> usize) -> Result<Vec<(RowAddress, Row)>> {
         let table = snapshot.table("db", "t")?;
         let (definition, schema) = (&table.definition, &table.definition.schema);
         let project = |row: &Row, ids: &[ColumnId]| -> Vec<Value> {
@@ -206,7 +253,7 @@ impl Cluster {
         };
         let mut found = Vec::new();
         for (shard, bucket) in table.shards.iter().zip(0..) {
-            for (part, place) in self.storages[backend].view(&shard.manifest, schema)?.parts.iter().zip(0..) {
+            for (part, place) in self.storages[choose(shard)].view(&shard.manifest, schema)?.parts.iter().zip(0..) {
                 let columns = schema.columns.iter().map(|column| part.segment.read(column)).collect::<Result<_>>()?;
                 let rows = rows_of(&RecordBatch::try_new(schema.arrow(), columns)?);
                 assert!(rows.iter().map(|row| project(row, &schema.sort_key)).is_sorted(), "a part is not sorted");
@@ -227,19 +274,50 @@ impl Cluster {
         Ok(found)
     }
 
-    /// Waits until every backend holds nothing but what the catalog names.
+    /// Waits until every live backend holds nothing but what the catalog places on it.
     pub async fn assert_no_stray_files(&self) {
         eventually("only live files remain", async || {
             self.writer.remove_garbage().await.unwrap();
-            let live = self.catalog.current().live_files();
-            let mut is_clean = true;
-            for storage in &self.storages {
-                is_clean &= storage.list().await.unwrap().iter().all(|file| live.contains(file));
-            }
-            is_clean
+            let state = self.catalog.current();
+            self.storages.iter().filter(|storage| state.is_live_backend(storage.node())).all(|storage| {
+                let placed = state.buckets().filter(|(_, shard)| shard.replicas.contains(&storage.node()));
+                let live: Vec<_> = placed.flat_map(|(_, shard)| shard.manifest.files()).collect();
+                storage.list().iter().all(|file| live.contains(file))
+            })
         })
         .await;
     }
+
+    /// Waits until every shard has `replicas` healthy replicas, and checks that each of them gives `expected`.
+    pub async fn assert_healthy(&self, replicas: usize, expected: &[Row]) {
+        let is_healthy = |state: &Snapshot| {
+            state.buckets().all(|(_, shard)| {
+                let holds_all = |node| self.storages[index(node)].missing(shard.manifest.files().collect()).is_empty();
+                shard.replicas.len() == replicas
+                    && shard
+                        .writers()
+                        .all(|node| state.replica_state(shard, node) == ReplicaState::Ok && holds_all(node))
+            })
+        };
+        let mut state = self.catalog.current();
+        eventually("every replica is healthy", async || {
+            state = self.catalog.current();
+            is_healthy(&state)
+        })
+        .await;
+        for place in 0..replicas {
+            let rows = self.scan_on(&state, |shard| index(shard.replicas[place])).unwrap();
+            assert_eq!(sorted(rows.into_iter().map(|(_, row)| row).collect()), expected);
+        }
+    }
+}
+
+pub fn node(backend: usize) -> NodeId {
+    NodeId(backend as u64 + 1)
+}
+
+pub fn index(node: NodeId) -> usize {
+    node.0 as usize - 1
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {

@@ -87,7 +87,7 @@ async fn a_large_delete_keeps_its_marks_in_a_file() {
     let options = WriterOptions { small_load_bytes: 100, ..quiet() };
     let mut cluster = Cluster::new(table(pairs(KeyModel::Duplicate), 1), options).await;
     cluster.load(&ints((0..2000).map(|key| [key, key % 2]))).await.unwrap();
-    let turn = cluster.writer.turn(cluster.table().id).await;
+    let turn = cluster.writer.turn(cluster.table().id).await.unwrap();
     cluster.delete_where(None, |row| row[1] == int(1)).await.unwrap().commit_in_turn(&turn).await.unwrap();
     let last = cluster.table().shards[0].manifest.pending.back().unwrap().clone();
     assert!(matches!(last.steps[..], [Step::DeleteMarks(marks)] if marks.rows == 1000));

@@ -5,15 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::array::AsArray;
 use futures::FutureExt;
 use futures::future::join_all;
-use staffa_common::backend::Backend;
-use staffa_common::fs::FaultyFileSystem;
 use staffa_common::manifest::Step;
 use staffa_common::partition::{Distribution, Partitioning};
 use staffa_common::schema::KeyModel;
 use staffa_common::{DataType, Error, ErrorKind, Value};
 use staffa_txn::{BeginError, LabelState, LoadOptions, WriterOptions};
 
-use crate::cluster::{Cluster, Disks, eventually, quiet, tiny};
+use crate::cluster::{Cluster, Disks, eventually, quiet, still, tiny};
 use crate::tables::{Row, ids, ints, pairs, partitioned, schema, sorted, table};
 
 fn labelled(label: &str) -> LoadOptions {
@@ -31,9 +29,9 @@ async fn a_label_commits_once() {
         async |cluster: &Cluster| cluster.writer.begin(&cluster.catalog.current(), "db", "t", labelled("b7")).await;
     let dropped = begin(&cluster).await.unwrap();
     assert!(matches!(begin(&cluster).await, Err(BeginError::Running { txn, .. }) if txn == dropped.txn()));
-    assert_eq!(cluster.writer.label_state("db", "b7").unwrap(), LabelState::Running(dropped.txn()));
+    assert_eq!(cluster.writer.label_state("db", "b7").await.unwrap(), LabelState::Running(dropped.txn()));
     drop(dropped);
-    assert_eq!(cluster.writer.label_state("db", "b7").unwrap(), LabelState::Unknown);
+    assert_eq!(cluster.writer.label_state("db", "b7").await.unwrap(), LabelState::Unknown);
 
     let mut load = begin(&cluster).await.unwrap();
     let committed = load.txn();
@@ -41,7 +39,7 @@ async fn a_label_commits_once() {
     load.commit().await.unwrap();
     cluster.crash(0).await;
     assert!(matches!(begin(&cluster).await, Err(BeginError::Finished { txn, .. }) if txn == committed));
-    assert_eq!(cluster.writer.label_state("db", "b7").unwrap(), LabelState::Committed(committed));
+    assert_eq!(cluster.writer.label_state("db", "b7").await.unwrap(), LabelState::Committed(committed));
     assert_eq!(cluster.rows(), many(1));
 }
 
@@ -52,7 +50,7 @@ async fn a_generated_label_guards_a_retry_too() {
     let (label, txn) = (load.label().to_owned(), load.txn());
     load.commit().await.unwrap();
     cluster.restart().await;
-    assert_eq!(cluster.writer.label_state("db", &label).unwrap(), LabelState::Committed(txn));
+    assert_eq!(cluster.writer.label_state("db", &label).await.unwrap(), LabelState::Committed(txn));
     assert_eq!(cluster.load_with(labelled(&label), &many(1)).await.unwrap_err().kind, ErrorKind::LabelExists);
 }
 
@@ -68,7 +66,7 @@ async fn a_misspelt_label_is_refused() {
 async fn a_small_load_is_one_append_and_one_sync_however_many_tablets_it_touches() {
     let partitioning = Partitioning::List { columns: ids(&[1]), automatic: true };
     let hash = Distribution::Hash(ids(&[0]));
-    let cluster = Cluster::new(partitioned(pairs(KeyModel::Unique), partitioning, Vec::new(), hash, 8), quiet()).await;
+    let cluster = Cluster::new(partitioned(pairs(KeyModel::Unique), partitioning, Vec::new(), hash, 8), still()).await;
     cluster.load(&many(1)).await.unwrap();
     let before = cluster.disks.0[1].calls();
     cluster.load(&many(100)).await.unwrap();
@@ -81,7 +79,7 @@ async fn a_large_load_reaches_disk_before_its_commit_and_goes_if_it_is_dropped()
     let cluster = Cluster::new(table(pairs(KeyModel::Duplicate), 3), tiny()).await;
     let mut load = cluster.begin(LoadOptions::default()).await.unwrap();
     load.write(cluster.batch(&many(2000))).await.unwrap();
-    eventually("segments are staged", async || cluster.storages[0].list().await.unwrap().len() > 30).await;
+    eventually("segments are staged", async || cluster.storages[0].list().len() > 30).await;
     assert!(cluster.rows().is_empty());
     drop(load);
     cluster.assert_no_stray_files().await;
@@ -92,9 +90,9 @@ async fn the_files_of_a_load_that_died_go_at_the_next_start() {
     let mut cluster = Cluster::new(table(pairs(KeyModel::Duplicate), 1), tiny()).await;
     let mut load = cluster.begin(LoadOptions::default()).await.unwrap();
     load.write(cluster.batch(&many(2000))).await.unwrap();
-    eventually("segments are staged", async || !cluster.storages[0].list().await.unwrap().is_empty()).await;
+    eventually("segments are staged", async || !cluster.storages[0].list().is_empty()).await;
     cluster.crash(1).await;
-    assert_eq!(cluster.storages[0].list().await.unwrap(), []);
+    eventually("they are gone", async || cluster.storages[0].list().is_empty()).await;
     assert!(load.commit().await.is_err());
 }
 
@@ -140,12 +138,12 @@ async fn a_load_cannot_commit_after_a_failed_write() {
 #[tokio::test]
 async fn nothing_lands_while_the_turn_is_held() {
     let cluster = Cluster::new(table(pairs(KeyModel::Unique), 1), quiet()).await;
-    let turn = cluster.writer.turn(cluster.table().id).await;
+    let turn = cluster.writer.turn(cluster.table().id).await.unwrap();
     let mut waiting = cluster.begin(LoadOptions::default()).await.unwrap();
     waiting.write(cluster.batch(&ints([[1, 2]]))).await.unwrap();
     let mut waiting = Box::pin(waiting.commit());
     assert!((&mut waiting).now_or_never().is_none());
-    eventually("its rows are staged", async || !cluster.storages[0].list().await.unwrap().is_empty()).await;
+    eventually("its rows are staged", async || !cluster.storages[0].list().is_empty()).await;
 
     let mut holder = cluster.begin(LoadOptions { reads_table: true, ..LoadOptions::default() }).await.unwrap();
     holder.write(cluster.batch(&ints([[1, 1]]))).await.unwrap();
@@ -159,19 +157,19 @@ async fn nothing_lands_while_the_turn_is_held() {
 #[tokio::test]
 async fn a_commit_that_is_waiting_can_be_interrupted() {
     let cluster = Cluster::new(table(pairs(KeyModel::Unique), 1), quiet()).await;
-    let _turn = cluster.writer.turn(cluster.table().id).await;
+    let _turn = cluster.writer.turn(cluster.table().id).await.unwrap();
     for overwrite in [false, true] {
         let mut load = cluster.begin(LoadOptions { overwrite, ..labelled("waits") }).await.unwrap();
         load.write(cluster.batch(&many(1))).await.unwrap();
         let storage = cluster.storages[0].clone();
         let kill = async move {
-            while storage.list().await.unwrap().is_empty() {
+            while storage.list().is_empty() {
                 tokio::task::yield_now().await;
             }
             Error::new(ErrorKind::Cancelled, "killed")
         };
         assert_eq!(load.interrupted_by(kill).commit().await.unwrap_err().kind, ErrorKind::Cancelled);
-        assert_eq!(cluster.writer.label_state("db", "waits").unwrap(), LabelState::Unknown);
+        assert_eq!(cluster.writer.label_state("db", "waits").await.unwrap(), LabelState::Unknown);
         cluster.assert_no_stray_files().await;
     }
 }
@@ -191,10 +189,11 @@ async fn concurrent_loads_that_were_acknowledged_survive_a_power_cut() {
         };
         let acknowledged = join_all((0..4).map(client)).await;
         cluster.crash(seed).await;
-        let is_committed =
-            |load: &i64| cluster.writer.label_state("db", &load.to_string()).unwrap() != LabelState::Unknown;
-        let committed: BTreeSet<_> =
-            acknowledged.iter().flat_map(|loads| loads.start..=loads.end).filter(is_committed).collect();
+        let mut committed = BTreeSet::new();
+        for load in acknowledged.iter().flat_map(|loads| loads.start..=loads.end) {
+            let state = cluster.writer.label_state("db", &load.to_string()).await.unwrap();
+            committed.extend((state != LabelState::Unknown).then_some(load));
+        }
         assert!(acknowledged.into_iter().flatten().all(|load| committed.contains(&load)), "seed {seed}");
         assert_eq!(cluster.rows(), sorted(committed.into_iter().flat_map(rows_of).collect()), "seed {seed}");
     }
@@ -202,7 +201,7 @@ async fn concurrent_loads_that_were_acknowledged_survive_a_power_cut() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_call_of_a_load_a_flush_and_a_compaction_may_fail() {
-    let options = WriterOptions { small_load_bytes: 100, ..quiet() };
+    let options = WriterOptions { small_load_bytes: 100, ..still() };
     for nth in 0.. {
         let mut cluster = Cluster::new(table(pairs(KeyModel::Unique), 1), options.clone()).await;
         let disk = cluster.disks.0[1].clone();
@@ -220,6 +219,7 @@ async fn every_call_of_a_load_a_flush_and_a_compaction_may_fail() {
         disk.heal();
         let expected = ints(expected.into_iter().map(|(key, value)| [key, value]));
         assert_eq!(cluster.rows(), expected, "call {nth}");
+        cluster.options = quiet();
         cluster.crash(nth).await;
         assert_eq!(cluster.rows(), expected, "call {nth}, after a crash");
         cluster.assert_no_stray_files().await;
@@ -228,19 +228,6 @@ async fn every_call_of_a_load_a_flush_and_a_compaction_may_fail() {
             return assert!(nth > 20);
         }
     }
-}
-
-#[tokio::test]
-async fn data_that_belongs_to_another_catalog_is_refused_and_kept() {
-    let cluster = Cluster::new(table(pairs(KeyModel::Duplicate), 1), quiet()).await;
-    cluster.load(&many(1)).await.unwrap();
-    cluster.stop().await;
-    let wiped = Disks(vec![FaultyFileSystem::new(), cluster.disks.0[1].clone()]);
-    for _ in 0..2 {
-        let error = Cluster::open(wiped.clone(), quiet()).await.err().unwrap();
-        assert!(error.message.contains("another catalog"), "{error}");
-    }
-    assert_eq!(Cluster::open(cluster.disks.clone(), quiet()).await.unwrap().rows(), many(1));
 }
 
 #[tokio::test]

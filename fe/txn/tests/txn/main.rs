@@ -7,6 +7,7 @@ mod key_models;
 mod loads;
 mod model;
 mod new_tables;
+mod nodes;
 mod oracle;
 mod partitions;
 mod policy;

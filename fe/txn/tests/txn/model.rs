@@ -166,7 +166,7 @@ impl History {
         };
         match begin().await?.commit().await {
             Err(error) if error.kind == ErrorKind::Conflict => {
-                let turn = self.cluster.writer.turn(self.cluster.table().id).await;
+                let turn = self.cluster.writer.turn(self.cluster.table().id).await.unwrap();
                 begin().await?.commit_in_turn(&turn).await
             }
             outcome => outcome,
@@ -236,7 +236,7 @@ impl History {
     async fn settle(&mut self, kind: ErrorKind) {
         if let Some((after, label)) = self.attempt.take() {
             let committed = match label {
-                Some(label) => self.cluster.writer.label_state("db", &label).unwrap() != LabelState::Unknown,
+                Some(label) => self.cluster.writer.label_state("db", &label).await.unwrap() != LabelState::Unknown,
                 // A truncate may drop only tombstones, so its rows cannot tell. Emptying the table settles it.
                 None => return self.settle_truncate(after).await,
             };
@@ -329,7 +329,7 @@ async fn loads_are_whole_or_absent_when_the_disk_fails_and_loses_power() {
             }
             // A fault in storage must not need a restart. One in the catalog stops it.
             disk.heal();
-            let goes_on = fails_once && history.cluster.catalog.abort_stale().await.is_ok();
+            let goes_on = fails_once && history.cluster.catalog.forget(Vec::new()).await.is_ok();
             if !goes_on || history.random.random() {
                 history.crash().await;
             }
@@ -360,7 +360,7 @@ async fn three_replicas_agree_while_one_at_a_time_fails() {
             history.earlier = None;
             let (cluster, snapshot) = (&history.cluster, history.cluster.catalog.current());
             for backend in 0..3 {
-                cluster.fill(&snapshot, backend).await.unwrap();
+                cluster.mend(&snapshot, backend).await.unwrap();
                 assert_eq!(cluster.rows_at(&snapshot, backend).unwrap(), history.oracle.rows());
                 assert_eq!(cluster.scan(&snapshot, backend).unwrap(), cluster.scan(&snapshot, 0).unwrap());
             }

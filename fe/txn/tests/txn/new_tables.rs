@@ -43,7 +43,7 @@ async fn a_crash_leaves_no_table_and_no_files() {
     let load = filled(&cluster, 0).await;
     cluster.crash(0).await;
     drop(load);
-    assert_eq!(cluster.catalog.current().tables.len(), 1);
+    eventually("the unnamed table is gone", async || cluster.catalog.current().tables.len() == 1).await;
     cluster.assert_no_stray_files().await;
     cluster.catalog.alter(Ddl::CreateTable(table(pairs(KeyModel::Unique), 1))).await.unwrap();
 }

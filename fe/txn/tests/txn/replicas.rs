@@ -4,12 +4,12 @@ use staffa_common::schema::KeyModel;
 use staffa_common::{DataType, ErrorKind};
 use staffa_txn::WriterOptions;
 
-use crate::cluster::{Cluster, Disks, quiet, tiny};
+use crate::cluster::{Cluster, Disks, quiet, still, tiny};
 use crate::tables::{ints, pairs, sums, table};
 
 #[tokio::test]
 async fn a_replica_with_a_gap_refuses_until_it_is_filled() {
-    let cluster = Cluster::on(Disks::apart(3), table(pairs(KeyModel::Unique), 2), quiet()).await;
+    let cluster = Cluster::on(Disks::apart(3), table(pairs(KeyModel::Unique), 2), still()).await;
     cluster.disks.0[1].fail_from(0);
     cluster.load(&ints([[1, 1], [2, 2], [3, 3]])).await.unwrap();
     cluster.disks.0[1].heal();
@@ -17,7 +17,7 @@ async fn a_replica_with_a_gap_refuses_until_it_is_filled() {
     let (snapshot, expected) = (cluster.catalog.current(), ints([[1, 4], [2, 2], [3, 3]]));
     assert_eq!(cluster.rows_at(&snapshot, 0).unwrap_err().kind, ErrorKind::Unavailable);
     assert_eq!(cluster.rows_at(&snapshot, 1).unwrap(), expected);
-    cluster.fill(&snapshot, 0).await.unwrap();
+    cluster.mend(&snapshot, 0).await.unwrap();
     assert_eq!(cluster.rows_at(&snapshot, 0).unwrap(), expected);
 }
 
@@ -51,7 +51,7 @@ async fn a_write_needs_a_majority() {
 
 #[tokio::test]
 async fn replicas_that_each_missed_a_write_still_fold_and_compact() {
-    let cluster = Cluster::on(Disks::apart(3), table(sums(DataType::Int), 1), quiet()).await;
+    let cluster = Cluster::on(Disks::apart(3), table(sums(DataType::Int), 1), still()).await;
     for disk in &cluster.disks.0[1..] {
         disk.fail_from(0);
         cluster.load(&ints([[1, 5]])).await.unwrap();
