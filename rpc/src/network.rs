@@ -121,7 +121,8 @@ impl Network {
         known.ok_or_else(|| unavailable(format_args!("the address of node {node} is not known")))
     }
 
-    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    /// Runs `task` beside the connections, until it ends or the network stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.runtime.spawn(self.stopping.clone().run_until_cancelled_owned(task));
     }
 

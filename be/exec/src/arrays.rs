@@ -7,12 +7,12 @@ use arrow::array::{
     RecordBatchOptions,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{ByteViewType, DataType as ArrowType, Float64Type};
+use arrow::datatypes::{ByteViewType, DataType as ArrowType, Float64Type, SchemaRef};
 use datafusion::common::ScalarValue;
 use staffa_common::value::{byte_views, integer_array, map_integers};
 use staffa_common::{DataType, Error, Result, Value};
 
-use crate::vector::{Kind, Shape, Values, Vector, identity_coded};
+use crate::vector::{Batch, Kind, Shape, Values, Vector, identity_coded};
 
 /// The SQL type of an Arrow type that pipelines can hold.
 pub fn sql_type(arrow: &ArrowType) -> Option<DataType> {
@@ -78,6 +78,12 @@ pub fn to_array(vector: &Vector, arrow: &ArrowType) -> Result<ArrayRef> {
         Values::Text(codes, dictionary) => dictionary.array(codes, nulls, data_type),
     };
     Ok(if array.data_type() == arrow { array } else { cast(&array, arrow)? })
+}
+
+pub fn to_record_batch(batch: &Batch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let arrays = batch.columns.iter().zip(schema.fields()).map(|(column, field)| to_array(column, field.data_type()));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), arrays.collect::<Result<_>>()?, &options)?)
 }
 
 /// Copies text that shares a far larger buffer, since stock operators charge each batch for all the memory it refers to.

@@ -6,25 +6,28 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::common::ScalarValue;
 use foldhash::HashMap;
 use staffa_common::{Error, Result, Value};
 
 use crate::aggregate::aggregate;
-use crate::arrays::{known_type, to_array};
+use crate::arrays::{to_array, to_record_batch};
+use crate::cluster::{exchange, share_filters};
 use crate::execution::{Execution, from_datafusion};
+use crate::explain::address;
 use crate::expr::{Scope, bind_constants};
 use crate::join::join;
 use crate::memory::Charge;
-use crate::node::StockInputs;
-use crate::pipeline::{Layout, Pipeline};
-use crate::plan::{Expr, Join, Keep, NullKeys, Plan, Program, Ranking, Slot, SortKey, Window, slots_of};
+use crate::node::{EmitArrow, StockInputs, from_arrow};
+use crate::pipeline::{Emit, Layout, Pipeline};
+use crate::plan::{
+    Aggregate, Expr, Join, Keep, NullKeys, Plan, Program, Ranking, Route, Slot, SortKey, Window, slots_of,
+};
 use crate::relation::{Collector, Relation};
-use crate::scan::{KeySet, RuntimeFilter, RuntimeTest, Scanner, TopBound};
+use crate::scan::{KeySet, RuntimeFilter, RuntimeTest, Scanner, TopBound, plain_pipeline};
 use crate::sort::sorted_rows;
 use crate::top::Top;
-use crate::vector::{Batch, Kind, Shape};
+use crate::vector::{Batch, Kind};
 
 type Slots = BTreeSet<Slot>;
 
@@ -38,12 +41,24 @@ struct Compiler<'a> {
 }
 
 /// Runs `program` on this thread, with helpers, and gives its rows to `emit`.
-pub fn run(
-    program: &Program,
-    execution: &Arc<Execution>,
-    inputs: Option<&StockInputs>,
-    emit: &mut dyn FnMut(RecordBatch) -> Result<()>,
-) -> Result<()> {
+pub fn run(program: &Program, execution: &Arc<Execution>, inputs: Option<&StockInputs>, emit: EmitArrow) -> Result<()> {
+    match execution.backends().filter(|_| program.is_for_backends()) {
+        Some(_) => run_on_backends(program, address(&program.root), execution, emit),
+        None => {
+            run_here(program, execution, inputs, &mut |batch| emit(to_record_batch(&batch, &program.output_schema)?))
+        }
+    }
+}
+
+/// `place` is the operator that the program stands for in a profile.
+fn run_on_backends(program: &Program, place: usize, execution: &Execution, emit: EmitArrow) -> Result<()> {
+    let backends = execution.backends().ok_or_else(|| Error::internal("the query has no backends"))?;
+    let lines = backends.run(program, execution, emit)?;
+    execution.profile.iter().for_each(|profile| profile.record_remote(place, lines.clone()));
+    Ok(())
+}
+
+pub fn run_here(program: &Program, execution: &Arc<Execution>, inputs: Option<&StockInputs>, emit: Emit) -> Result<()> {
     let filter_memory = Charge::new(&execution.memory);
     let mut compiler = Compiler { program, execution, inputs, constants: HashMap::default(), filter_memory };
     for scalar in &program.scalars {
@@ -56,13 +71,7 @@ pub fn run(
     };
     let pipeline = compiler.produce(root, &program.output.iter().copied().collect(), Vec::new())?;
     let positions = pipeline.layout.positions(program.output.iter().copied());
-    let schema = &program.output_schema;
-    pipeline.stream(execution, skip, fetch, &mut |batch| {
-        let arrays =
-            positions.iter().zip(schema.fields()).map(|(&at, field)| to_array(&batch.columns[at], field.data_type()));
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
-        emit(RecordBatch::try_new_with_options(schema.clone(), arrays.collect::<Result<_>>()?, &options)?)
-    })
+    pipeline.stream(execution, skip, fetch, &mut |batch| emit(batch.select(&positions)))
 }
 
 fn with(needed: &Slots, more: impl IntoIterator<Item = Slot>) -> Slots {
@@ -74,15 +83,23 @@ impl Compiler<'_> {
     fn produce(&mut self, plan: &Plan, needed: &Slots, filters: Vec<RuntimeFilter>) -> Result<Pipeline> {
         let start = Instant::now();
         let mut pipeline = match plan {
+            _ if self.execution.backends().is_some() && plan.is_for_backends() => {
+                let program = self.program.part(plan, needed.iter().copied().collect(), &self.constants)?;
+                let (columns, place, execution) = (program.output.clone(), address(plan), self.execution.clone());
+                let read = move |emit: EmitArrow| run_on_backends(&program, place, &execution, emit);
+                return from_arrow(&columns, needed, &self.program.slots, read);
+            }
+            Plan::Scan(scan) if scan.is_plain => plain_pipeline(self.execution, scan, &self.program.slots)?,
             Plan::Scan(scan) => {
                 let own = scan.filters.iter().map(|filter| self.bind(filter)).collect::<Result<Vec<_>>>()?;
-                let scanner = Scanner::open(self.execution, &self.program.slots, scan, &own, needed, &filters)?;
+                let scanner = Scanner::open(self.execution.held()?, &self.program.slots, scan, &own, needed, &filters)?;
                 self.execution.profile.iter().for_each(|profile| profile.record_scan(plan, scanner.report.clone()));
                 scanner.into_pipeline()
             }
-            Plan::Input { index, columns } => {
-                let inputs = self.inputs.ok_or_else(|| Error::internal("the program has no stock inputs"))?;
-                inputs.pipeline(*index, columns, needed, &self.program.slots, self.execution)?
+            &Plan::Input { index, ref columns } => {
+                let inputs = self.inputs.cloned().ok_or_else(|| Error::internal("the program has no stock inputs"))?;
+                let execution = self.execution.clone();
+                from_arrow(columns, needed, &self.program.slots, move |emit| inputs.read(index, &execution, emit))?
             }
             Plan::Blank { rows } => self.collected([Batch { rows: *rows, columns: Vec::new() }], &Layout::default())?,
             Plan::Filter { input, predicate } => {
@@ -100,7 +117,7 @@ impl Compiler<'_> {
             Plan::Aggregate { input, keys, aggregates } => {
                 let aggregates: Vec<_> =
                     aggregates.iter().filter(|own| needed.contains(&own.output)).copied().collect();
-                let read = keys.iter().copied().chain(aggregates.iter().filter_map(|own| own.argument)).collect();
+                let read = keys.iter().copied().chain(aggregates.iter().flat_map(Aggregate::reads)).collect();
                 let on_keys = filters.into_iter().filter(|filter| keys.contains(&filter.slot)).collect();
                 let input = self.produce(input, &read, on_keys)?;
                 aggregate(self.execution, &self.program.slots, &input, keys, &aggregates, |slot| {
@@ -116,6 +133,12 @@ impl Compiler<'_> {
                 Relation::from_collectors(vec![collector], &input.layout)?.into_pipeline()
             }
             Plan::Union { inputs, columns } => self.union(inputs, columns, needed, &filters)?,
+            Plan::Exchange { input, route } => {
+                let mesh = self.execution.mesh.as_ref().ok_or_else(|| Error::internal("the query has one node"))?;
+                let filters = share_filters(mesh, filters, &mut self.filter_memory)?;
+                let keys = if let Route::Shuffle { keys, .. } = route { &keys[..] } else { &[] };
+                exchange(mesh, self.produce(input, &with(needed, keys.iter().copied()), filters)?, route, needed)?
+            }
         };
         pipeline.select(needed.iter().copied());
         self.execution.profile.iter().for_each(|profile| profile.watch(plan, &mut pipeline, start.elapsed()));
@@ -138,8 +161,7 @@ impl Compiler<'_> {
 
     /// No rows, of the right columns.
     fn nothing(&self, needed: &Slots) -> Result<Pipeline> {
-        let column = |&slot: &Slot| Ok((slot, Shape::of_type(known_type(self.program.slots.field(slot).data_type())?)));
-        self.collected([], &Layout(needed.iter().map(column).collect::<Result<_>>()?))
+        self.collected([], &Layout::of_types(needed.iter().copied(), &self.program.slots)?)
     }
 
     fn scalar(&mut self, plan: &Plan, column: Slot) -> Result<ScalarValue> {
@@ -191,14 +213,21 @@ impl Compiler<'_> {
         let build = self.produce(&plan.build, &read_from(&plan.build), build_filters)?;
         let build = Relation::collect(&build, self.execution)?;
         if matches!(plan.kind.probe, Keep::None | Keep::Matched) {
-            if build.rows.rows == 0 {
+            let is_local =
+                self.execution.mesh.is_some() && !matches!(plan.build, Plan::Exchange { route: Route::Broadcast, .. });
+            // Every node must come to the same exchanges, with the same filters.
+            let is_shared = is_local && plan.probe.operators().any(|below| matches!(below, Plan::Exchange { .. }));
+            if build.rows.rows == 0 && !is_shared {
                 return self.nothing(needed);
             }
             for &(slot, key) in plan.keys.iter().filter(|_| plan.nulls == NullKeys::NeverMatch) {
-                let Kind::Int { min, max } = build.layout.shape(key).kind else { continue };
-                let keys = KeySet::new(build.column(key).ints(), min, max);
+                let keys = match build.layout.shape(key).kind {
+                    Kind::Int { min, max } => KeySet::new(build.column(key).ints(), min, max),
+                    Kind::Wide if is_shared => KeySet::everything(),
+                    _ => continue,
+                };
                 self.filter_memory.add(keys.memory_bytes())?;
-                probe_filters.push(RuntimeFilter { slot, test: RuntimeTest::Keys(Arc::new(keys)) });
+                probe_filters.push(RuntimeFilter { slot, test: RuntimeTest::Keys(Arc::new(keys)), is_local });
             }
         }
         let probe = self.produce(&plan.probe, &read_from(&plan.probe), probe_filters)?;
@@ -214,7 +243,7 @@ impl Compiler<'_> {
                 let input = self.produce(
                     input,
                     &read,
-                    vec![RuntimeFilter { slot: keys[0].slot, test: RuntimeTest::Bound(bound.clone()) }],
+                    vec![RuntimeFilter { slot: keys[0].slot, test: RuntimeTest::Bound(bound.clone()), is_local: true }],
                 )?;
                 let top = Top {
                     partition: Vec::new(),
@@ -262,7 +291,7 @@ impl Compiler<'_> {
         for (input, slots) in inputs {
             let renamed = |filter: &RuntimeFilter| {
                 let column = columns.iter().position(|&slot| slot == filter.slot)?;
-                Some(RuntimeFilter { slot: slots[column], test: filter.test.clone() })
+                Some(RuntimeFilter { slot: slots[column], ..filter.clone() })
             };
             let read = wanted.iter().map(|&column| slots[column]);
             let mut pipeline =
@@ -280,23 +309,15 @@ impl Compiler<'_> {
                 .filter_map(|(position, &column)| Some((columns[column], shape(position)?)))
                 .collect(),
         );
-        let mut all = Pipeline { feeds: Vec::new(), layout, max_rows: 0, is_filtered: false, expands: false };
+        let mut all = Pipeline::of_feeds(Vec::new(), layout, 0);
         for mut pipeline in pipelines {
             let layout = all.layout.clone();
-            pipeline.push(move |Batch { rows, columns }| {
-                Ok(Batch {
-                    rows,
-                    columns: columns
-                        .into_iter()
-                        .zip(&layout.0)
-                        .map(|(column, (_, shape))| column.held_as(&shape.kind))
-                        .collect(),
-                })
-            });
+            pipeline.push(move |batch: Batch| Ok(layout.hold(batch)));
             all.feeds.append(&mut pipeline.feeds);
             all.max_rows = all.max_rows.saturating_add(pipeline.max_rows);
             all.is_filtered |= pipeline.is_filtered;
             all.expands |= pipeline.expands;
+            all.must_finish |= pipeline.must_finish;
         }
         Ok(all)
     }
@@ -320,7 +341,7 @@ fn route_filters(join: &Join, filters: Vec<RuntimeFilter>) -> (Vec<RuntimeFilter
         }
         let pairs = join.keys.iter().map(|&(probe, build)| if is_probe { (probe, build) } else { (build, probe) });
         let twins = pairs.filter(|&(key, _)| key == filter.slot && join.nulls == NullKeys::NeverMatch);
-        other.extend(twins.map(|(_, slot)| RuntimeFilter { slot, test: filter.test.clone() }));
+        other.extend(twins.map(|(_, slot)| RuntimeFilter { slot, ..filter.clone() }));
         own.push(filter);
     }
     (for_probe, for_build)

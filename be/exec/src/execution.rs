@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use staffa_common::ids::TableId;
 use staffa_common::manifest::ShardManifest;
 use staffa_common::partition::{Distribution, Partition, Partitioning};
@@ -12,22 +14,56 @@ use staffa_common::{Error, ErrorKind, Result};
 use staffa_storage::Storage;
 use tokio_util::sync::CancellationToken;
 
+use crate::cluster::Mesh;
 use crate::explain::Profile;
 use crate::memory::MemoryBudget;
+use crate::plan::Program;
+use crate::scan::{Answer, Question};
 
 /// One table as of the query's snapshot.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct TableSnapshot {
     pub schema: Arc<TableSchema>,
     pub partitioning: Partitioning,
     pub partitions: Arc<Vec<Partition>>,
     pub distribution: Distribution,
-    /// In bucket order.
-    pub shards: Vec<ShardManifest>,
+    pub buckets: usize,
+    /// The buckets that this node reads, in order.
+    pub shards: Vec<(usize, ShardManifest)>,
+}
+
+/// The rows that one backend has to read.
+pub struct Held {
+    pub storage: Arc<Storage>,
+    pub tables: HashMap<TableId, TableSnapshot>,
+}
+
+pub enum Data {
+    Held(Held),
+    /// This process only runs what backends cannot.
+    Elsewhere(Arc<dyn Backends>),
+}
+
+/// How a frontend reaches the rows.
+pub trait Backends: Send + Sync {
+    /// Runs a program for which [`Program::is_for_backends`] holds. Gives its `EXPLAIN` if the execution has a profile.
+    fn run(
+        &self,
+        program: &Program,
+        execution: &Execution,
+        emit: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<Vec<String>>;
+
+    fn explain(&self, program: &Program, execution: &Execution) -> Result<Vec<String>>;
+
+    /// The sum of the answers of backends that hold the table between them.
+    fn ask(&self, question: &Question) -> Result<Answer>;
 }
 
 pub struct Execution {
-    pub storage: Arc<Storage>,
-    pub tables: HashMap<TableId, TableSnapshot>,
+    pub data: Data,
+    /// The other nodes that run the program, if there are any.
+    pub mesh: Option<Arc<Mesh>>,
     pub memory: Arc<MemoryBudget>,
     pub cancellation: CancellationToken,
     /// Present under `EXPLAIN ANALYZE`.
@@ -37,6 +73,24 @@ pub struct Execution {
 }
 
 impl Execution {
+    pub(crate) fn held(&self) -> Result<&Held> {
+        match &self.data {
+            Data::Held(held) => Ok(held),
+            Data::Elsewhere(_) => Err(Error::unsupported("sleep() in a join's condition, on a cluster,")),
+        }
+    }
+
+    pub(crate) fn backends(&self) -> Option<&Arc<dyn Backends>> {
+        if let Data::Elsewhere(backends) = &self.data { Some(backends) } else { None }
+    }
+
+    pub fn ask(&self, question: &Question) -> Result<Answer> {
+        match &self.data {
+            Data::Held(held) => held.answer(question),
+            Data::Elsewhere(backends) => backends.ask(question),
+        }
+    }
+
     pub fn check_cancelled(&self) -> Result<()> {
         if self.cancellation.is_cancelled() { Err(cancelled()) } else { Ok(()) }
     }

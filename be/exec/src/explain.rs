@@ -9,33 +9,59 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use staffa_common::text::format_value;
 use staffa_common::{Result, Value};
 
-use crate::execution::Execution;
+use crate::execution::{Backends, Execution};
 use crate::expr::constant_of;
 use crate::pipeline::Pipeline;
-use crate::plan::{Expr, JoinKind, Keep, NullKeys, Plan, Program, Slot, SortKey};
-use crate::scan::{ScanReport, Scanner};
+use crate::plan::{Expr, JoinKind, Keep, NullKeys, Plan, Program, Route, Slot, SortKey};
+use crate::scan::{Question, ScanReport};
 use crate::vector::Batch;
 
 /// What each operator did, by its address in the program.
 #[derive(Default)]
 pub struct Profile(Mutex<HashMap<usize, Observed>>);
 
-#[derive(Clone, Default)]
-struct Observed {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Observed {
     rows: Arc<AtomicUsize>,
     /// The time until it could give its first row, which covers every pipeline below that had to finish first.
     ready_after: Duration,
     scan: Option<Arc<ScanReport>>,
+    /// The lines of an operator that backends ran.
+    remote: Option<Vec<String>>,
 }
 
-fn address(plan: &Plan) -> usize {
+pub(crate) fn address(plan: &Plan) -> usize {
     std::ptr::from_ref(plan).addr()
 }
 
 impl Profile {
+    /// In the order of [`Program::operators`], which is the same on every node.
+    pub(crate) fn export(&self, program: &Program) -> Vec<Option<Observed>> {
+        let observed = self.0.lock();
+        program.operators().map(|plan| observed.get(&address(plan)).cloned()).collect()
+    }
+
+    /// Adds one node's counts.
+    pub(crate) fn import(&self, program: &Program, exported: Vec<Option<Observed>>) {
+        let mut operators = self.0.lock();
+        for (plan, theirs) in program.operators().zip(exported).filter_map(|(plan, own)| Some((plan, own?))) {
+            let observed = operators.entry(address(plan)).or_default();
+            observed.rows.fetch_add(theirs.rows.load(Relaxed), Relaxed);
+            observed.ready_after = observed.ready_after.max(theirs.ready_after);
+            if let Some(report) = theirs.scan {
+                Arc::get_mut(observed.scan.get_or_insert_default()).into_iter().for_each(|all| all.add(&report));
+            }
+        }
+    }
+
+    pub(crate) fn record_remote(&self, address: usize, lines: Vec<String>) {
+        self.0.lock().entry(address).or_default().remote = Some(lines);
+    }
+
     pub(crate) fn record_scan(&self, plan: &Plan, report: Arc<ScanReport>) {
         self.0.lock().entry(address(plan)).or_default().scan = Some(report);
     }
@@ -55,8 +81,67 @@ impl Profile {
 /// Adds the lines of the stock input with this index, at this depth.
 pub type ExplainInput<'a> = &'a mut dyn FnMut(usize, usize, &mut Vec<String>) -> Result<()>;
 
+/// Writes one line for each operator, indented by its depth.
+struct Lines<'a> {
+    program: &'a Program,
+    execution: &'a Execution,
+    profile: Option<&'a Profile>,
+    /// Set while what backends run has yet to be described by them.
+    backends: Option<&'a Arc<dyn Backends>>,
+    lines: &'a mut Vec<String>,
+    input: ExplainInput<'a>,
+}
+
+impl Lines<'_> {
+    fn add_program(&mut self, depth: usize) -> Result<()> {
+        let program = self.program;
+        if self.backends.is_some() && program.is_for_backends() {
+            return self.add_remote(&program.root, program, depth);
+        }
+        self.add(&program.root, depth)?;
+        for scalar in &program.scalars {
+            self.lines.push(format!("{}Subquery {}", "  ".repeat(depth), program.name(scalar.constant)));
+            self.add(&scalar.plan, depth + 1)?;
+        }
+        Ok(())
+    }
+
+    fn observed(&self, plan: &Plan) -> Option<Observed> {
+        self.profile?.0.lock().get(&address(plan)).cloned()
+    }
+
+    fn add_remote(&mut self, plan: &Plan, program: &Program, depth: usize) -> Result<()> {
+        let unrun = || self.backends.map_or(Ok(Vec::new()), |backends| backends.explain(program, self.execution));
+        let lines = self.observed(plan).and_then(|observed| observed.remote).map_or_else(unrun, Ok)?;
+        self.lines.extend(lines.into_iter().map(|line| "  ".repeat(depth) + &line));
+        Ok(())
+    }
+
+    fn add(&mut self, plan: &Plan, depth: usize) -> Result<()> {
+        match plan {
+            Plan::Input { index, .. } => return (self.input)(*index, depth, self.lines),
+            Plan::Exchange { input, route: Route::KeepFirst } => return self.add(input, depth),
+            _ if self.backends.is_some() && plan.is_for_backends() => {
+                return self.add_remote(plan, &self.program.part(plan, Vec::new(), &HashMap::default())?, depth);
+            }
+            _ => {}
+        }
+        let (indent, observed) = ("  ".repeat(depth), self.observed(plan));
+        let counts = observed.as_ref().map(|observed| {
+            format!(" [rows={} ready={:.1}ms]", observed.rows.load(Relaxed), observed.ready_after.as_secs_f64() * 1e3)
+        });
+        self.lines.push(format!("{indent}{}{}", self.program.describe(plan), counts.unwrap_or_default()));
+        if let Plan::Scan(scan) = plan {
+            let question = || Question::Skipping(self.program.slots.clone(), scan.clone());
+            let survey = || self.execution.ask(&question()).map(|answer| Arc::new(answer.skipping));
+            let report = observed.and_then(|observed| observed.scan).map_or_else(survey, Ok)?;
+            self.lines.push(format!("{indent}  {}", describe_skipping(&report)));
+        }
+        plan.inputs().into_iter().try_for_each(|child| self.add(child, depth + 1))
+    }
+}
+
 impl Program {
-    /// Adds one line for each operator, indented by its depth.
     pub fn explain(
         &self,
         execution: &Execution,
@@ -64,42 +149,16 @@ impl Program {
         lines: &mut Vec<String>,
         input: ExplainInput,
     ) -> Result<()> {
-        self.explain_plan(&self.root, execution, depth, lines, input)?;
-        for scalar in &self.scalars {
-            lines.push(format!("{}Subquery {}", "  ".repeat(depth), self.name(scalar.constant)));
-            self.explain_plan(&scalar.plan, execution, depth + 1, lines, input)?;
-        }
-        Ok(())
+        let (profile, backends) = (execution.profile.as_ref(), execution.backends());
+        Lines { program: self, execution, profile, backends, lines, input }.add_program(depth)
     }
 
-    fn explain_plan(
-        &self,
-        plan: &Plan,
-        execution: &Execution,
-        depth: usize,
-        lines: &mut Vec<String>,
-        input: ExplainInput,
-    ) -> Result<()> {
-        if let Plan::Input { index, .. } = plan {
-            return input(*index, depth, lines);
-        }
-        let indent = "  ".repeat(depth);
-        let observed = execution.profile.as_ref().and_then(|profile| profile.0.lock().get(&address(plan)).cloned());
-        let counts = observed.as_ref().map(|observed| {
-            format!(" [rows={} ready={:.1}ms]", observed.rows.load(Relaxed), observed.ready_after.as_secs_f64() * 1e3)
-        });
-        lines.push(format!("{indent}{}{}", self.describe(plan), counts.unwrap_or_default()));
-        if let Plan::Scan(scan) = plan {
-            let survey = || {
-                let scanner = Scanner::open_for_planning(execution, &self.slots, scan)?;
-                scanner.survey().map(|()| scanner.report)
-            };
-            lines.push(format!(
-                "{indent}  {}",
-                describe_skipping(&*observed.and_then(|observed| observed.scan).map_or_else(survey, Ok)?)
-            ));
-        }
-        plan.inputs().into_iter().try_for_each(|child| self.explain_plan(child, execution, depth + 1, lines, input))
+    /// The lines of a program as backends get it, under a heading.
+    pub fn explain_fragment(&self, execution: &Execution, profile: &Profile, heading: String) -> Result<Vec<String>> {
+        let (mut lines, input) = (vec![heading], &mut |_, _, _: &mut _| Ok(()));
+        Lines { program: self, execution, profile: Some(profile), backends: None, lines: &mut lines, input }
+            .add_program(1)?;
+        Ok(lines)
     }
 
     fn name(&self, slot: Slot) -> String {
@@ -156,6 +215,8 @@ impl Program {
                 format!("Limit skip {skip}{}", clause("fetch ", fetch.iter().map(usize::to_string), ""))
             }
             Plan::Union { .. } => "Union".to_owned(),
+            Plan::Exchange { route: Route::Shuffle { keys, .. }, .. } => format!("Shuffle{}", names("by ", keys)),
+            Plan::Exchange { route, .. } => format!("{route:?}"),
         }
     }
 }

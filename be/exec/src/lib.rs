@@ -6,9 +6,13 @@
 //!
 //! Threads take morsels from a pipeline's source. A morsel goes through every operator, in batches that stay in
 //! cache, and ends in a sink. Stock DataFusion evaluates any expression that has no kernel here.
+//!
+//! On a cluster each backend runs the same program over its own buckets, and exchanges move rows between them.
 
 mod aggregate;
 mod arrays;
+mod call;
+mod cluster;
 mod compile;
 mod execution;
 mod explain;
@@ -19,6 +23,7 @@ mod memory;
 mod node;
 mod pipeline;
 pub mod plan;
+mod portable;
 mod recent;
 mod relation;
 mod scan;
@@ -31,10 +36,12 @@ mod workers;
 
 pub use aggregate::sum_overflow;
 pub use arrays::{scalar_of, sql_type};
-pub use execution::{Execution, TableSnapshot, cancelled, from_datafusion, to_datafusion};
+pub use call::{Recipe, scalar_call};
+pub use cluster::{Failure, Fragment, Fragments, Inquiry, run_fragments};
+pub use execution::{Backends, Data, Execution, Held, TableSnapshot, cancelled, from_datafusion, to_datafusion};
 pub use explain::{Profile, describe_expr};
 pub use memory::MemoryBudget;
 pub use node::{PipelineExec, blocking_stream, operator_stream};
 pub use plan::Program;
-pub use scan::{estimate_distinct, estimate_rows, read_plainly, unpack_row_address, upper_bound};
+pub use scan::{Answer, Question, Reach, read_plainly, unpack_row_address, upper_bound};
 pub use workers::thread_count;

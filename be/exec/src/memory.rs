@@ -28,6 +28,16 @@ impl MemoryBudget {
         self.node.as_deref().unwrap_or(self).limit
     }
 
+    /// A query's `query_mem_limit`.
+    pub fn own_limit(&self) -> Option<usize> {
+        (self.limit < usize::MAX).then_some(self.limit)
+    }
+
+    /// The most that could be granted.
+    pub fn limit(&self) -> usize {
+        self.limit.min(self.node_limit())
+    }
+
     fn levels(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(self.node.as_deref())
     }
@@ -80,7 +90,7 @@ impl MemoryPool for MemoryBudget {
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        MemoryLimit::Finite(self.levels().map(|level| level.limit).min().unwrap_or(usize::MAX))
+        MemoryLimit::Finite(self.limit())
     }
 }
 

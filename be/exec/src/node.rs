@@ -20,19 +20,19 @@ use futures::{StreamExt, TryStreamExt};
 use staffa_common::{Error, Result};
 use tokio::runtime::Handle;
 
-use crate::arrays::{known_type, to_vector, unshared};
+use crate::arrays::{to_vector, unshared};
 use crate::compile::run;
 use crate::execution::{Execution, cancelled, from_datafusion, to_datafusion};
 use crate::pipeline::{Emit, Layout, Pipeline, Source};
 use crate::plan::{Expr, Program, Slot};
-use crate::vector::{Batch, Shape};
+use crate::vector::Batch;
 
 /// Runs `produce` on a blocking thread of `runtime`, a few batches ahead of the reader. Dropping the stream stops it
 /// at its next batch.
-pub fn blocking_stream(
+pub fn blocking_stream<T: Send + 'static>(
     runtime: &Handle,
-    produce: impl FnOnce(&mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> + Send + 'static,
-) -> BoxStream<'static, Result<RecordBatch>> {
+    produce: impl FnOnce(&mut dyn FnMut(T) -> Result<()>) -> Result<()> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
     // The end is a message of its own, so that a thread that never ran cannot pass for an empty result.
     let (sender, receiver) = tokio::sync::mpsc::channel(4);
     runtime.spawn_blocking(move || {
@@ -40,7 +40,7 @@ pub fn blocking_stream(
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| produce(send)));
         _ = sender.blocking_send(outcome.unwrap_or_else(|_| Err(Error::internal("the query panicked"))).map(|()| None));
     });
-    let next = |mut receiver: tokio::sync::mpsc::Receiver<Result<Option<RecordBatch>>>| async move {
+    let next = |mut receiver: tokio::sync::mpsc::Receiver<Result<Option<T>>>| async move {
         Ok(receiver.recv().await.ok_or_else(cancelled)??.map(|batch| (batch, receiver)))
     };
     futures::stream::try_unfold(receiver, next).boxed()
@@ -142,62 +142,52 @@ pub struct StockInputs {
     runtime: Handle,
 }
 
-struct StockSource {
-    inputs: StockInputs,
-    index: usize,
-    /// The stock operator's column for each of the layout's.
-    columns: Vec<usize>,
-    layout: Layout,
-    execution: Arc<Execution>,
-}
-
 impl StockInputs {
-    pub fn pipeline(
-        &self,
-        index: usize,
-        columns: &[Slot],
-        needed: &BTreeSet<Slot>,
-        slots: &SchemaRef,
-        execution: &Arc<Execution>,
-    ) -> Result<Pipeline> {
-        let wanted: Vec<usize> = (0..columns.len()).filter(|&column| needed.contains(&columns[column])).collect();
-        let shaped = |&column: &usize| {
-            Ok((columns[column], Shape::of_type(known_type(slots.field(columns[column]).data_type())?)))
-        };
-        let layout = Layout(wanted.iter().map(shaped).collect::<Result<_>>()?);
-        let source = StockSource {
-            inputs: self.clone(),
-            index,
-            columns: wanted,
-            layout: layout.clone(),
-            execution: execution.clone(),
-        };
-        Ok(Pipeline { is_filtered: true, expands: true, ..Pipeline::new(source, layout, u64::MAX) })
+    /// Blocks until the input at `index` ends.
+    pub fn read(&self, index: usize, execution: &Execution, emit: EmitArrow) -> Result<()> {
+        let _entered = self.runtime.enter();
+        let mut stream = execute_stream(self.plans[index].clone(), self.context.clone()).map_err(from_datafusion)?;
+        while let Some(batch) =
+            self.runtime.block_on(execution.cancellation.run_until_cancelled(stream.next())).ok_or_else(cancelled)?
+        {
+            emit(batch.map_err(from_datafusion)?)?;
+        }
+        Ok(())
     }
 }
 
-impl Source for StockSource {
+pub type EmitArrow<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
+
+struct ArrowSource<Read> {
+    read: Read,
+    /// The batches' column for each of the layout's.
+    columns: Vec<usize>,
+    layout: Layout,
+}
+
+/// The `needed` slots of the batches that `read` gives, whose slots are `columns`.
+pub fn from_arrow(
+    columns: &[Slot],
+    needed: &BTreeSet<Slot>,
+    slots: &SchemaRef,
+    read: impl Fn(EmitArrow) -> Result<()> + Send + Sync + 'static,
+) -> Result<Pipeline> {
+    let wanted: Vec<usize> = (0..columns.len()).filter(|&column| needed.contains(&columns[column])).collect();
+    let layout = Layout::of_types(wanted.iter().map(|&column| columns[column]), slots)?;
+    let source = ArrowSource { read, columns: wanted, layout: layout.clone() };
+    Ok(Pipeline { is_filtered: true, expands: true, ..Pipeline::new(source, layout, u64::MAX) })
+}
+
+impl<Read: Fn(EmitArrow) -> Result<()> + Send + Sync> Source for ArrowSource<Read> {
     fn morsels(&self) -> usize {
         1
     }
 
     fn read(&self, _: usize, emit: Emit) -> Result<()> {
-        let StockInputs { plans, context, runtime } = &self.inputs;
-        let _entered = runtime.enter();
-        let mut stream = execute_stream(plans[self.index].clone(), context.clone()).map_err(from_datafusion)?;
-        while let Some(batch) =
-            runtime.block_on(self.execution.cancellation.run_until_cancelled(stream.next())).ok_or_else(cancelled)?
-        {
-            let batch = batch.map_err(from_datafusion)?;
-            let columns = self
-                .columns
-                .iter()
-                .zip(&self.layout.0)
-                .map(|(&column, (_, shape))| to_vector(batch.column(column), shape.data_type));
-            Batch { rows: batch.num_rows(), columns: columns.collect::<Result<_>>()? }
-                .split()
-                .try_for_each(&mut *emit)?;
-        }
-        Ok(())
+        (self.read)(&mut |batch| {
+            let columns = self.columns.iter().zip(&self.layout.0);
+            let columns = columns.map(|(&column, (_, shape))| to_vector(batch.column(column), shape.data_type));
+            Batch { rows: batch.num_rows(), columns: columns.collect::<Result<_>>()? }.split().try_for_each(&mut *emit)
+        })
     }
 }

@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use staffa_common::{Error, Result};
 
+use crate::arrays::known_type;
 use crate::execution::{Execution, cancelled};
 use crate::plan::Slot;
 use crate::vector::{Batch, Shape};
@@ -58,6 +60,12 @@ impl Feed {
 pub struct Layout(pub Vec<(Slot, Shape)>);
 
 impl Layout {
+    /// Columns of which only the types are known.
+    pub fn of_types(columns: impl IntoIterator<Item = Slot>, slots: &SchemaRef) -> Result<Self> {
+        let column = |slot: Slot| Ok((slot, Shape::of_type(known_type(slots.field(slot).data_type())?)));
+        columns.into_iter().map(column).collect::<Result<_>>().map(Self)
+    }
+
     pub fn find(&self, slot: Slot) -> Option<usize> {
         self.0.iter().position(|(own, _)| *own == slot)
     }
@@ -72,6 +80,12 @@ impl Layout {
 
     pub fn shape(&self, slot: Slot) -> &Shape {
         &self.0[self.position(slot)].1
+    }
+
+    /// The same rows, held as these shapes ask. They must fit.
+    pub fn hold(&self, Batch { rows, columns }: Batch) -> Batch {
+        let columns = columns.into_iter().zip(&self.0).map(|(column, (_, shape))| column.held_as(&shape.kind));
+        Batch { rows, columns: columns.collect() }
     }
 
     pub fn select(&self, positions: &[usize]) -> Self {
@@ -89,11 +103,17 @@ pub struct Pipeline {
     pub is_filtered: bool,
     /// Whether one morsel may give any number of rows.
     pub expands: bool,
+    /// Whether other nodes wait for rows from it, so that it may not stop early.
+    pub must_finish: bool,
 }
 
 impl Pipeline {
     pub fn new(source: impl Source + 'static, layout: Layout, max_rows: u64) -> Self {
-        Self { feeds: vec![Feed::new(source)], layout, max_rows, is_filtered: false, expands: false }
+        Self::of_feeds(vec![Feed::new(source)], layout, max_rows)
+    }
+
+    pub fn of_feeds(feeds: Vec<Feed>, layout: Layout, max_rows: u64) -> Self {
+        Self { feeds, layout, max_rows, is_filtered: false, expands: false, must_finish: false }
     }
 
     /// `None` if nothing is known, as of a stock operator's rows.
@@ -143,7 +163,8 @@ impl Pipeline {
     /// Gives up to `fetch` rows after the first `skip` to `emit`, in source order, on the calling thread.
     pub fn stream(&self, execution: &Arc<Execution>, mut skip: usize, fetch: Option<usize>, emit: Emit) -> Result<()> {
         let mut wanted = fetch.unwrap_or(usize::MAX);
-        if wanted == 0 {
+        let may_stop = |wanted: usize| wanted == 0 && !self.must_finish;
+        if may_stop(wanted) {
             return Ok(());
         }
         let outcome = self.stream_all(execution, &mut |batch| {
@@ -154,9 +175,9 @@ impl Pipeline {
                 emit(batch.slice(skipped, rows))?;
             }
             wanted -= rows;
-            if wanted == 0 { Err(cancelled()) } else { Ok(()) }
+            if may_stop(wanted) { Err(cancelled()) } else { Ok(()) }
         });
-        if wanted == 0 { Ok(()) } else { outcome }
+        if may_stop(wanted) { Ok(()) } else { outcome }
     }
 
     /// Works in rounds of a few morsels, so that little is held and no helper waits for a slow client.

@@ -9,34 +9,39 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
+use serde::{Deserialize, Serialize};
 use staffa_common::Value;
 use staffa_common::ids::{PartitionId, TableId};
 use staffa_common::schema::Column;
+
+use crate::portable;
 
 /// An index into [`Program::slots`].
 pub type Slot = usize;
 /// An expression whose column indexes are slots.
 pub type Expr = Arc<dyn PhysicalExpr>;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Program {
     /// The name and type of each slot.
+    #[serde(with = "portable")]
     pub slots: SchemaRef,
     /// Run first, in order. Their values then stand in expressions as constants.
     pub scalars: Vec<ScalarSubquery>,
     pub root: Plan,
     pub output: Vec<Slot>,
+    #[serde(with = "portable")]
     pub output_schema: SchemaRef,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ScalarSubquery {
     pub plan: Plan,
     pub column: Slot,
     pub constant: Slot,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Plan {
     Scan(Scan),
     /// Rows from stock operators: the child of the [`crate::PipelineExec`] at `index`.
@@ -50,11 +55,13 @@ pub enum Plan {
     },
     Filter {
         input: Box<Plan>,
+        #[serde(with = "portable")]
         predicate: Expr,
     },
     /// Adds columns. Those that nothing reads are dropped without being asked.
     Compute {
         input: Box<Plan>,
+        #[serde(with = "portable")]
         columns: Vec<(Slot, Expr)>,
     },
     Join(Box<Join>),
@@ -80,26 +87,46 @@ pub enum Plan {
         inputs: Vec<(Plan, Vec<Slot>)>,
         columns: Vec<Slot>,
     },
+    /// Moves rows between the nodes that run a query. They all run the same program, and are numbered from 0.
+    Exchange {
+        input: Box<Plan>,
+        route: Route,
+    },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Route {
+    /// Every row goes to node 0.
+    Gather,
+    /// Every row goes to every node.
+    Broadcast,
+    /// A row goes to the owner of the bucket that its keys hash to, as in a table with that many buckets.
+    Shuffle { keys: Vec<Slot>, owners: Vec<usize> },
+    /// Nothing moves, and only node 0 keeps its rows. For operators that make a row out of none.
+    KeepFirst,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scan {
     pub table: TableId,
     pub name: String,
     /// Set by `FROM t PARTITION (...)`.
     pub partitions: Option<Vec<PartitionId>>,
     pub columns: Vec<(Slot, ScanColumn)>,
+    #[serde(with = "portable")]
     pub filters: Vec<Expr>,
+    /// Reads as [`crate::read_plainly`] does.
+    pub is_plain: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ScanColumn {
     Stored(Column),
     /// See [`crate::unpack_row_address`].
     RowAddress,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
     pub probe: Plan,
     /// Read first and held in memory.
@@ -108,10 +135,14 @@ pub struct Join {
     /// Pairs of a probe slot and a build slot. With none, every row meets every row.
     pub keys: Vec<(Slot, Slot)>,
     pub nulls: NullKeys,
+    #[serde(with = "portable")]
     pub residual: Option<Expr>,
+    /// Estimates, by which a cluster chooses which side to move.
+    pub probe_rows: f64,
+    pub build_rows: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum NullKeys {
     NeverMatch,
     MatchEachOther,
@@ -120,7 +151,7 @@ pub enum NullKeys {
 }
 
 /// What a join gives out. A left outer join, for one, is the pairs and the unmatched rows of its left side.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JoinKind {
     pub pairs: bool,
     pub probe: Keep,
@@ -128,7 +159,7 @@ pub struct JoinKind {
 }
 
 /// Which rows of one side come out alone, once each.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Keep {
     None,
     Matched,
@@ -143,15 +174,35 @@ impl JoinKind {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Aggregate {
     pub function: AggregateFunction,
     /// `None` for `count(*)`.
     pub argument: Option<Slot>,
     pub output: Slot,
+    pub partials: Partials,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What else a final aggregation reads when its argument is the result of a partial one.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Partials {
+    /// How many values each row stands for.
+    pub count: Option<Slot>,
+    /// The [`AggregateFunction::UpperSum`] beside a lower one, or the [`AggregateFunction::Squares`] beside a mean.
+    pub rest: Option<Slot>,
+}
+
+impl Aggregate {
+    pub fn new(function: AggregateFunction, argument: Option<Slot>, output: Slot) -> Self {
+        Self { function, argument, output, partials: Partials::default() }
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = Slot> + use<> {
+        [self.argument, self.partials.count, self.partials.rest].into_iter().flatten()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum AggregateFunction {
     Count,
     Sum,
@@ -162,9 +213,14 @@ pub enum AggregateFunction {
     VarSamp,
     StddevPop,
     StddevSamp,
+    /// An exact sum is `(upper << 64) + lower`. Neither part can overflow, so only a total that does is an error.
+    UpperSum,
+    LowerSum,
+    /// The sum of the squared distances from the mean.
+    Squares,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SortKey {
     pub slot: Slot,
     pub descending: bool,
@@ -172,7 +228,7 @@ pub struct SortKey {
 }
 
 /// Functions over one partitioning and order.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Window {
     pub input: Plan,
     pub partition: Vec<Slot>,
@@ -182,7 +238,7 @@ pub struct Window {
     pub limit: Option<(Ranking, usize)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum WindowFunction {
     Ranking(Ranking),
     Aggregate {
@@ -200,13 +256,13 @@ pub enum WindowFunction {
 }
 
 /// Both ends are included.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Frame {
     pub start: Bound,
     pub end: Bound,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Bound {
     /// That end of the partition.
     Partition,
@@ -234,7 +290,7 @@ impl WindowFunction {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ranking {
     RowNumber,
     Rank,
@@ -245,6 +301,16 @@ pub fn slots_of(expr: &Expr) -> BTreeSet<Slot> {
     collect_columns(expr).iter().map(|column| column.index()).collect()
 }
 
+impl Program {
+    pub fn operators(&self) -> impl Iterator<Item = &Plan> {
+        self.scalars.iter().map(|scalar| &scalar.plan).chain([&self.root]).flat_map(Plan::operators)
+    }
+
+    pub fn scans(&self) -> impl Iterator<Item = &Scan> {
+        self.operators().filter_map(|plan| if let Plan::Scan(scan) = plan { Some(scan) } else { None })
+    }
+}
+
 impl Plan {
     pub fn inputs(&self) -> Vec<&Plan> {
         match self {
@@ -253,10 +319,27 @@ impl Plan {
             | Self::Compute { input, .. }
             | Self::Aggregate { input, .. }
             | Self::Sort { input, .. }
-            | Self::Limit { input, .. } => vec![input],
+            | Self::Limit { input, .. }
+            | Self::Exchange { input, .. } => vec![input],
             Self::Join(join) => vec![&join.probe, &join.build],
             Self::Window(window) => vec![&window.input],
             Self::Union { inputs, .. } => inputs.iter().map(|(input, _)| input).collect(),
+        }
+    }
+
+    /// This operator and all below it, each before its inputs.
+    pub fn operators(&self) -> impl Iterator<Item = &Plan> {
+        let mut waiting = vec![self];
+        std::iter::from_fn(move || waiting.pop().inspect(|plan| waiting.extend(plan.inputs().into_iter().rev())))
+    }
+
+    pub fn expressions(&self) -> Vec<&Expr> {
+        match self {
+            Self::Scan(scan) => scan.filters.iter().collect(),
+            Self::Filter { predicate, .. } => vec![predicate],
+            Self::Compute { columns, .. } => columns.iter().map(|(_, expr)| expr).collect(),
+            Self::Join(join) => join.residual.iter().collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -268,7 +351,8 @@ impl Plan {
             Self::Compute { columns, .. } => columns.iter().any(|(own, _)| *own == slot),
             Self::Aggregate { aggregates, .. } => aggregates.iter().any(|aggregate| aggregate.output == slot),
             Self::Window(window) => window.functions.iter().any(|(_, own)| *own == slot),
-            Self::Join(_) | Self::Blank { .. } | Self::Filter { .. } | Self::Sort { .. } | Self::Limit { .. } => false,
+            Self::Join(_) | Self::Blank { .. } | Self::Filter { .. } => false,
+            Self::Sort { .. } | Self::Limit { .. } | Self::Exchange { .. } => false,
         };
         here || self.inputs().iter().any(|input| input.defines(slot))
     }

@@ -97,7 +97,7 @@ pub fn evaluate(
                 (Shape::of_type(DataType::BigInt), Vector::int(partitions.rankings(*ranking), None))
             }
             WindowFunction::Aggregate { function, argument, frame } => {
-                let aggregate = Aggregate { function: *function, argument: *argument, output: *slot };
+                let aggregate = Aggregate::new(*function, *argument, *slot);
                 aggregate_frames(aggregate, &relation, slots, &partitions.frames(*frame))?
             }
             WindowFunction::Pick { argument, frame, is_last, default } => {

@@ -35,6 +35,7 @@ use Kind::*;
 pub(crate) const VARIABLES: &[(&str, Kind)] = &[
     // Honoured.
     ("autocommit", Switch(true)),
+    ("distributed_min_rows", Number { default: 1_000_000, least: 0, most: UNLIMITED }),
     ("enable_fast_paths", Switch(true)),
     ("max_execution_time", Number { default: 0, least: 0, most: MAX_TIMEOUT_SECONDS * 1000 }),
     ("query_mem_limit", Number { default: 0, least: 0, most: UNLIMITED }),

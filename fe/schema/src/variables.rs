@@ -30,6 +30,7 @@ pub struct Variables {
 struct Settings {
     time_zone: TimeZone,
     query_timeout: Duration,
+    distributed_min_rows: u64,
     enable_fast_paths: bool,
     pipes_as_concat: bool,
     autocommit: bool,
@@ -55,6 +56,7 @@ impl Variables {
         let settings = Settings {
             time_zone: text("time_zone").parse().expect("a zone is checked when it is set"),
             query_timeout,
+            distributed_min_rows: number("distributed_min_rows"),
             enable_fast_paths: number("enable_fast_paths") == 1,
             pipes_as_concat: text("sql_mode").contains("PIPES_AS_CONCAT"),
             autocommit: number("autocommit") == 1,
@@ -97,6 +99,10 @@ impl Variables {
     /// `query_timeout`, or `max_execution_time` if that is set and shorter.
     pub fn query_timeout(&self) -> Duration {
         self.settings.query_timeout
+    }
+
+    pub fn distributed_min_rows(&self) -> u64 {
+        self.settings.distributed_min_rows
     }
 
     pub fn enable_fast_paths(&self) -> bool {

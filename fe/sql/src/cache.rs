@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use quick_cache::sync::Cache;
-use staffa_common::manifest::Step;
 use staffa_common::time_zone::TimeZone;
 use staffa_common::{DataType, Value};
 
 use crate::context::QueryContext;
+use crate::dispatch::stored_rows;
 use crate::planned::Planned;
 
 const PLANS: usize = 1024;
@@ -54,16 +54,7 @@ fn key(text: &str, context: &QueryContext) -> Option<Key> {
 fn table_rows<'a>(planned: &'a Planned, context: &'a QueryContext) -> impl Iterator<Item = u64> + 'a {
     // One table has no join order to go stale.
     planned.tables.iter().filter(|_| planned.tables.len() > 1).map(|table| {
-        let manifests = context.snapshot.tables[table].shards.iter().map(|shard| &shard.manifest);
-        let rows = manifests.flat_map(|manifest| {
-            let pending = manifest.pending.iter().flat_map(|commit| &commit.steps).map(|step| match step {
-                Step::LogBatch { rows, .. } => *rows,
-                Step::Segment(segment) => segment.rows,
-                Step::DeleteMarks(_) | Step::Clear(_) => 0,
-            });
-            manifest.base.iter().map(|segment| segment.rows).chain(pending)
-        });
-        rows.map(u64::from).sum()
+        context.snapshot.tables[table].shards.iter().map(|shard| stored_rows(&shard.manifest, |_| true)).sum()
     })
 }
 

@@ -14,23 +14,29 @@ use staffa_common::ids::TableId;
 use staffa_common::session::Parameter;
 use staffa_common::{Error, Result, Value};
 use staffa_exec::{
-    Execution, MemoryBudget, Profile, TableSnapshot, blocking_stream, cancelled, from_datafusion, thread_count,
+    Data, Execution, Held, MemoryBudget, Profile, blocking_stream, cancelled, from_datafusion, thread_count,
 };
 use staffa_parser::sqlparser::ast::{Expr, Query};
+use staffa_rpc::Network;
 use staffa_storage::Storage;
+use staffa_txn::Writer;
 use tokio::runtime::Handle;
 
 use crate::bind::literal_of;
 use crate::cache::PlanCache;
 use crate::changes::select_values;
 use crate::context::QueryContext;
+use crate::dispatch::{Dispatcher, table_snapshot};
 use crate::explain::explain;
 use crate::optimize::config_options;
 use crate::place::{PipelineNode, PipelinePlanner};
 use crate::planned::Planned;
 
 pub struct Engine {
-    storage: Arc<Storage>,
+    network: Arc<Network>,
+    /// This process's backend, if it has one.
+    storage: Option<Arc<Storage>>,
+    writer: Arc<Writer>,
     memory: Arc<MemoryBudget>,
     runtime: Handle,
     cache: PlanCache,
@@ -40,8 +46,10 @@ pub struct Engine {
 impl Engine {
     /// Stock operators spill to `spill_dir`, which must exist.
     pub fn new(
-        storage: Arc<Storage>,
-        memory_bytes: usize,
+        network: Arc<Network>,
+        storage: Option<Arc<Storage>>,
+        writer: Arc<Writer>,
+        memory: Arc<MemoryBudget>,
         spill_dir: &std::path::Path,
         runtime: Handle,
     ) -> Result<Arc<Self>> {
@@ -49,13 +57,7 @@ impl Engine {
         let environment =
             RuntimeEnvBuilder::new().with_temp_file_path(spill_dir).build_arc().map_err(from_datafusion)?;
         let stock = SessionStateBuilder::new().with_config(config).with_runtime_env(environment).build();
-        Ok(Arc::new(Self {
-            storage,
-            memory: MemoryBudget::for_node(memory_bytes),
-            runtime,
-            cache: PlanCache::default(),
-            stock,
-        }))
+        Ok(Arc::new(Self { network, storage, writer, memory, runtime, cache: PlanCache::default(), stock }))
     }
 
     /// The plan that `text` had last time, if it still holds.
@@ -139,20 +141,26 @@ impl Engine {
     }
 
     pub(crate) fn execution(&self, tables: &[TableId], context: &QueryContext, profile: Option<Profile>) -> Execution {
-        let snapshot = |id: &TableId| {
-            let table = &context.snapshot.tables[id];
-            let snapshot = TableSnapshot {
-                schema: table.definition.schema.clone(),
-                partitioning: table.definition.partitioning.clone(),
-                partitions: table.partitions.clone(),
-                distribution: table.definition.distribution.clone(),
-                shards: table.shards.iter().map(|shard| shard.manifest.clone()).collect(),
-            };
-            (*id, snapshot)
+        let catalog = &context.snapshot;
+        let is_alone = catalog.backends.keys().eq([&self.network.node()]);
+        let data = match self.storage.as_ref().filter(|_| is_alone) {
+            Some(storage) => {
+                let whole =
+                    |id: &TableId| (*id, table_snapshot(&catalog.tables[id], 0..catalog.tables[id].shards.len()));
+                Data::Held(Held { storage: storage.clone(), tables: tables.iter().map(whole).collect() })
+            }
+            None => Data::Elsewhere(Arc::new(Dispatcher {
+                network: self.network.clone(),
+                writer: self.writer.clone(),
+                runtime: self.runtime.clone(),
+                snapshot: catalog.clone(),
+                cancellation: context.cancellation.clone(),
+                spread_from_rows: context.variables.distributed_min_rows(),
+            })),
         };
         Execution {
-            storage: self.storage.clone(),
-            tables: tables.iter().map(snapshot).collect(),
+            data,
+            mesh: None,
             memory: self.memory.for_query(context.variables.query_mem_limit().map(|bytes| bytes as usize)),
             cancellation: context.cancellation.clone(),
             profile,

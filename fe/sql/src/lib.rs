@@ -5,11 +5,14 @@
 //! 1. `bind` resolves names and types by the dialect's rules, and turns correlated subqueries into joins.
 //! 2. `optimize` has DataFusion simplify the plan and push filters and limits down.
 //! 3. `place` orders joins by cost and moves all that it can into pipelines. Stock operators run the rest.
+//!
+//! On a cluster, `dispatch` then chooses replicas for each run, and puts in the exchanges that they need.
 
 mod bind;
 mod cache;
 mod changes;
 mod context;
+mod dispatch;
 mod engine;
 mod explain;
 mod functions;

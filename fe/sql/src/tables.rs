@@ -48,7 +48,14 @@ impl StoredTable {
         let columns =
             slots.into_iter().enumerate().map(|(position, slot)| (slot, self.column(scan, position))).collect();
         let name = self.name.clone();
-        Scan { table: self.id, name, partitions: self.partitions.clone(), columns, filters: Vec::new() }
+        Scan {
+            table: self.id,
+            name,
+            partitions: self.partitions.clone(),
+            columns,
+            filters: Vec::new(),
+            is_plain: false,
+        }
     }
 }
 

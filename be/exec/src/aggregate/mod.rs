@@ -73,7 +73,7 @@ pub fn aggregate(
     });
     let results = aggregates.iter().map(|aggregate| aggregate.output).zip(grouping.totals.shapes().cloned());
     let layout = Layout(key_columns.chain(results).collect());
-    Ok(Pipeline { feeds: vec![feed], layout, max_rows: max_groups, is_filtered: false, expands: false })
+    Ok(Pipeline::of_feeds(vec![feed], layout, max_groups))
 }
 
 /// An aggregate over each row's frame.

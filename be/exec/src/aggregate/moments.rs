@@ -2,8 +2,8 @@
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Moments {
-    count: f64,
-    mean: f64,
+    pub count: f64,
+    pub mean: f64,
     /// The sum of the squared distances from the mean.
     pub squares: f64,
 }

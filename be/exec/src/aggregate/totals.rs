@@ -20,6 +20,12 @@ enum Addend {
     Value(usize),
     /// A float, as one of those whose spread is wanted.
     Observation(usize),
+    /// Another node's moments.
+    Moments {
+        count: usize,
+        mean: usize,
+        squares: usize,
+    },
     /// Floats are compared as integers of the same order.
     Ordered(usize),
     /// A 128-bit value is summed in two halves, so that no running total can overflow.
@@ -35,9 +41,10 @@ pub struct LanePlan {
 
 struct Output {
     function: AggregateFunction,
-    /// The lane of the total. For a sum in halves it is the upper one, and the lower is the next.
+    /// The lane of the total.
     lane: usize,
-    is_halved: bool,
+    /// For a sum in halves, the lane of the upper one.
+    upper: Option<usize>,
     /// The lane that counts values, unless every group is sure to have one and the result is no mean.
     count: Option<usize>,
     argument_scale: u8,
@@ -79,15 +86,19 @@ impl Totals {
     }
 
     fn plan(&mut self, aggregate: &Aggregate, data_type: DataType, input: Input, is_grouped: bool) -> Output {
-        use AggregateFunction::{Avg, Count, Max, Min, StddevPop, StddevSamp, Sum, VarPop, VarSamp};
+        use AggregateFunction::*;
         let (function, max_rows) = (aggregate.function, input.max_rows.min(i64::MAX as u64) as i64);
         let position = aggregate.argument.map(|slot| input.layout.position(slot));
         let argument = position.map_or_else(|| Shape::boolean(false), |position| input.layout.0[position].1.clone());
         let position = position.unwrap_or(0);
+        let counts = aggregate.partials.count.map(|slot| input.layout.position(slot));
+        let rest = aggregate.partials.rest.map(|slot| input.layout.position(slot));
         let may_be_empty = argument.nullable || !is_grouped || matches!(function, VarSamp | StddevSamp);
-        let counted = if argument.nullable { Addend::IsValid(position) } else { Addend::One };
-        let count = (may_be_empty || !matches!(function, Sum | Min | Max))
+        let counted =
+            counts.map_or(if argument.nullable { Addend::IsValid(position) } else { Addend::One }, Addend::Value);
+        let count = (may_be_empty || !matches!(function, Sum | Min | Max | UpperSum | LowerSum))
             .then(|| self.lane(counted, Fold::Sum, Lane::Int(Vec::new())));
+        let mut upper = None;
         let mut shape = Shape { nullable: may_be_empty, ..Shape::of_type(data_type) };
         let lane = match (function, &argument.kind) {
             (Count, _) => {
@@ -106,16 +117,21 @@ impl Totals {
                     _ => self.lane(Addend::Ordered(position), fold, Lane::Int(Vec::new())),
                 }
             }
-            (VarPop | VarSamp | StddevPop | StddevSamp, _) => {
-                self.lane(Addend::Observation(position), Fold::Sum, Lane::Moments(Vec::new()))
+            (VarPop | VarSamp | StddevPop | StddevSamp | Squares, _) => {
+                let merged =
+                    counts.zip(rest).map(|(count, squares)| Addend::Moments { count, mean: position, squares });
+                self.lane(merged.unwrap_or(Addend::Observation(position)), Fold::Sum, Lane::Moments(Vec::new()))
             }
-            (Sum | Avg, Kind::Int { min, max }) => {
+            (Sum | Avg | LowerSum | UpperSum, Kind::Int { min, max }) => {
                 let bounds = Kind::between(
                     i128::from(*min.min(&0)) * i128::from(max_rows),
                     i128::from(*max.max(&0)) * i128::from(max_rows),
                 );
-                let is_narrow = matches!(bounds, Kind::Int { .. });
-                if is_narrow && function == Sum {
+                upper = self.upper_sums(rest, input);
+                let is_narrow = matches!(bounds, Kind::Int { .. }) && upper.is_none();
+                if function == UpperSum {
+                    shape.kind = Kind::between(0, 0);
+                } else if is_narrow && function != Avg {
                     shape.kind = bounds;
                 }
                 self.lane(
@@ -124,15 +140,26 @@ impl Totals {
                     if is_narrow { Lane::Int(Vec::new()) } else { Lane::Wide(Vec::new()) },
                 )
             }
-            (Sum | Avg, Kind::Wide) => {
-                let upper = self.lane(Addend::UpperHalf(position), Fold::Sum, Lane::Wide(Vec::new()));
-                self.lane(Addend::LowerHalf(position), Fold::Sum, Lane::Wide(Vec::new()));
-                upper
+            // Lower sums are far from the ends of their type.
+            (Sum | Avg, Kind::Wide) if rest.is_some() => {
+                upper = self.upper_sums(rest, input);
+                self.lane(Addend::Value(position), Fold::Sum, Lane::Wide(Vec::new()))
             }
-            (Sum | Avg, _) => self.lane(Addend::Value(position), Fold::Sum, Lane::Float(Vec::new())),
+            (Sum | Avg | LowerSum | UpperSum, Kind::Wide) => {
+                upper = Some(self.lane(Addend::UpperHalf(position), Fold::Sum, Lane::Wide(Vec::new())));
+                self.lane(Addend::LowerHalf(position), Fold::Sum, Lane::Wide(Vec::new()))
+            }
+            (Sum | Avg | LowerSum | UpperSum, _) => {
+                self.lane(Addend::Value(position), Fold::Sum, Lane::Float(Vec::new()))
+            }
         };
-        let is_halved = matches!(self.lanes[lane].addend, Addend::UpperHalf(_));
-        Output { function, lane, is_halved, count, argument_scale: argument.data_type.scale(), shape }
+        Output { function, lane, upper, count, argument_scale: argument.data_type.scale(), shape }
+    }
+
+    /// The lane that adds other nodes' upper sums, unless they are all zero.
+    fn upper_sums(&mut self, position: Option<usize>, input: Input) -> Option<usize> {
+        let position = position.filter(|&position| input.layout.0[position].1.range() != Some((0, 0)))?;
+        Some(self.lane(Addend::Value(position), Fold::Sum, Lane::Wide(Vec::new())))
     }
 
     pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
@@ -182,6 +209,11 @@ impl LanePlan {
                 let moments = |(row, &value)| if is_null(row) { Moments::default() } else { Moments::of(value) };
                 return Pending::Moments(values.iter().enumerate().map(moments).collect());
             }
+            Addend::Moments { count, mean, squares } => {
+                let [counts, means, squares] = [count, mean, squares].map(|at| batch.columns[at].floats());
+                let moments = |row| Moments { count: counts[row], mean: means[row], squares: squares[row] };
+                return Pending::Moments((0..batch.rows).map(moments).collect());
+            }
             Addend::IsValid(at) => (at, Values::Int(vec![1; batch.rows].into())),
             Addend::Value(at) => (at, batch.columns[at].values.clone()),
             Addend::Ordered(at) => (at, Values::Int(batch.columns[at].ordered())),
@@ -230,6 +262,10 @@ impl Output {
             (AggregateFunction::Min | AggregateFunction::Max, Values::Int(ordered), Kind::Float) => {
                 Values::Float(ordered.iter().map(|&value| ordered_to_float(value.max(-i64::MAX))).collect())
             }
+            (AggregateFunction::UpperSum, ..) => match self.upper {
+                Some(upper) => lanes[upper].values.clone(),
+                None => Values::Int(vec![0; total.rows()].into()),
+            },
             // An empty group holds the fold's identity, which is outside the shape.
             (AggregateFunction::Min | AggregateFunction::Max, Values::Int(values), Kind::Int { min, max }) => {
                 Values::Int(values.iter().map(|value| *value.clamp(min, max)).collect())
@@ -271,12 +307,10 @@ impl Output {
 
     fn exact_sums(&self, lanes: &[Vector]) -> Result<Vec<i128>> {
         let sums = lanes[self.lane].wides();
-        if !self.is_halved {
-            return Ok(sums.to_vec());
-        }
+        let Some(upper) = self.upper else { return Ok(sums.to_vec()) };
         let join =
             |(&upper, &lower): (&i128, &i128)| ((i256::from_i128(upper) << 64u8) + i256::from_i128(lower)).to_i128();
-        let joined: Option<Vec<i128>> = sums.iter().zip(&lanes[self.lane + 1].wides()).map(join).collect();
+        let joined: Option<Vec<i128>> = lanes[upper].wides().iter().zip(&sums).map(join).collect();
         joined.ok_or_else(|| sum_overflow(self.shape.data_type))
     }
 }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use staffa_common::Result;
 
 use super::{Kernel, Scope};
-use crate::arrays::{to_array, to_vector};
+use crate::arrays::{to_record_batch, to_vector};
 use crate::execution::from_datafusion;
 use crate::plan::{Expr, Slot, slots_of};
 use crate::vector::Shape;
@@ -28,10 +28,7 @@ pub fn compile(scope: &Scope, expr: &Expr) -> Result<Kernel> {
     };
     let expr = expr.clone().transform_up(renumber).map_err(from_datafusion)?.data;
     Ok(Kernel::new(Shape::of_type(data_type), true, move |batch| {
-        let arrays =
-            positions.iter().zip(schema.fields()).map(|(&at, field)| to_array(&batch.columns[at], field.data_type()));
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
-        let input = RecordBatch::try_new_with_options(schema.clone(), arrays.collect::<Result<_>>()?, &options)?;
+        let input = to_record_batch(&batch.select(&positions), &schema)?;
         let output = expr.evaluate(&input).and_then(|value| value.into_array(batch.rows)).map_err(from_datafusion)?;
         to_vector(&output, data_type)
     }))

@@ -1,21 +1,85 @@
-//! What the planner asks of storage. Both answers come from what loads leave behind, so there is no `ANALYZE`.
+//! What the planner asks of storage. The answers come from what loads leave behind, so there is no `ANALYZE`.
 
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 use staffa_common::Result;
-use staffa_common::ids::TableId;
-use staffa_common::schema::Column;
+use staffa_common::ids::{ColumnId, TableId};
 use staffa_segment::DistinctSketch;
 
-use super::Scanner;
-use crate::execution::Execution;
+use super::{ScanReport, Scanner};
+use crate::execution::Held;
 use crate::plan::Scan;
+use crate::portable;
 
 const SAMPLED_PAGES: usize = 16;
 const SAMPLED_BLOCKS: usize = 16;
 
-/// The rows that a scan gives, judged by running its filters on a few blocks.
-pub fn estimate_rows(execution: &Execution, slots: &SchemaRef, scan: &Scan) -> Result<f64> {
-    let scanner = Scanner::open_for_planning(execution, slots, scan)?;
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Question {
+    /// The rows that a scan gives, judged by running its filters on a few blocks.
+    Rows(#[serde(with = "portable")] SchemaRef, Scan),
+    /// What a scan skips.
+    Skipping(#[serde(with = "portable")] SchemaRef, Scan),
+    /// The distinct values in a column, and the rows in its table.
+    Distinct(TableId, ColumnId),
+}
+
+/// Answers for different buckets add up. Each question fills in only its own fields.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Answer {
+    pub rows: f64,
+    pub(crate) skipping: ScanReport,
+    sketch: DistinctSketch,
+    /// Of an integer column.
+    bounds: Option<(i128, i128)>,
+}
+
+impl Answer {
+    pub fn add(&mut self, other: &Self) {
+        self.rows += other.rows;
+        self.skipping.add(&other.skipping);
+        self.add_values(&other.sketch, other.bounds);
+    }
+
+    fn add_values(&mut self, sketch: &DistinctSketch, bounds: Option<(i128, i128)>) {
+        self.sketch.merge(sketch);
+        self.bounds = self.bounds.into_iter().chain(bounds).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    }
+
+    pub fn distinct_values(&self) -> f64 {
+        // An estimate within the sketch's error of a known ceiling most likely is that ceiling, as for any key.
+        let ceiling = self.bounds.map_or(self.rows, |(min, max)| (max as f64 - min as f64 + 1.0).min(self.rows));
+        let estimate = self.sketch.estimate();
+        if estimate > ceiling * 0.8 { ceiling } else { estimate }.max(1.0)
+    }
+}
+
+impl Held {
+    pub(crate) fn answer(&self, question: &Question) -> Result<Answer> {
+        let mut answer = Answer::default();
+        match question {
+            Question::Rows(slots, scan) => answer.rows = sample(&Scanner::open_for_planning(self, slots, scan)?)?,
+            Question::Skipping(slots, scan) => {
+                let scanner = Scanner::open_for_planning(self, slots, scan)?;
+                scanner.survey()?;
+                answer.skipping.add(&scanner.report);
+            }
+            Question::Distinct(table, column) => {
+                let table = &self.tables[table];
+                for (_, shard) in &table.shards {
+                    for part in &self.storage.view(shard, &table.schema)?.parts {
+                        answer.rows += f64::from(part.segment.rows());
+                        let Some(meta) = part.segment.column(*column) else { continue };
+                        answer.add_values(&meta.sketch, meta.summary.min.as_int().zip(meta.summary.max.as_int()));
+                    }
+                }
+            }
+        }
+        Ok(answer)
+    }
+}
+
+fn sample(scanner: &Scanner) -> Result<f64> {
     if scanner.sieve.is_empty() {
         return Ok(scanner.rows() as f64);
     }
@@ -37,25 +101,4 @@ pub fn estimate_rows(execution: &Execution, slots: &SchemaRef, scan: &Scan) -> R
         });
     }
     Ok((passed as f64).max(0.5) * stride as f64 * pages.len() as f64 / sampled_pages.max(1) as f64)
-}
-
-/// The distinct values in a column, and the rows in its table.
-pub fn estimate_distinct(execution: &Execution, table: TableId, column: &Column) -> Result<(f64, f64)> {
-    let table = &execution.tables[&table];
-    let (mut sketch, mut rows) = (DistinctSketch::default(), 0.0);
-    let (mut min, mut max) = (f64::MAX, f64::MIN);
-    for shard in &table.shards {
-        for part in &execution.storage.view(shard, &table.schema)?.parts {
-            rows += f64::from(part.segment.rows());
-            let Some(meta) = part.segment.column(column.id) else { continue };
-            sketch.merge(&meta.sketch);
-            if let Some((low, high)) = meta.summary.min.as_int().zip(meta.summary.max.as_int()) {
-                (min, max) = (min.min(low as f64), max.max(high as f64));
-            }
-        }
-    }
-    // An estimate within the sketch's error of a known ceiling most likely is that ceiling, as for any key.
-    let ceiling = if min <= max { (max - min + 1.0).min(rows) } else { rows };
-    let estimate = sketch.estimate();
-    Ok((if estimate > ceiling * 0.8 { ceiling } else { estimate }.max(1.0), rows))
 }

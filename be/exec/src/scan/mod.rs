@@ -19,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::split_conjunction;
+use serde::{Deserialize, Serialize};
 use staffa_common::Result;
 use staffa_common::schema::Column;
 use staffa_segment::PAGE_ROWS;
@@ -28,22 +29,33 @@ pub use self::columns::unpack_row_address;
 use self::cursor::Cursor;
 use self::domain::Domain;
 pub use self::domain::upper_bound;
-pub use self::estimate::{estimate_distinct, estimate_rows};
-pub use self::plain::read_plainly;
+pub use self::estimate::{Answer, Question};
+pub use self::plain::{plain_pipeline, read_plainly};
 use self::prune::Candidate;
-pub use self::prune::Pruning;
+pub use self::prune::{Pruning, Reach};
 pub use self::runtime::{KeySet, RuntimeFilter, RuntimeTest, TopBound};
 use self::sieve::{PartSieve, PartTest, Sieve};
-use crate::execution::Execution;
+use crate::execution::Held;
 use crate::pipeline::{Emit, Layout, Pipeline, Source};
 use crate::plan::{Expr, Scan, ScanColumn, Slot, slots_of};
 
 /// What a scan skipped and read.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct ScanReport {
     pub pruning: Pruning,
     pub blocks_read: AtomicUsize,
     pub runtime_filters: usize,
+}
+
+impl ScanReport {
+    /// Adds what another node did with its share of the tablets.
+    pub fn add(&mut self, other: &Self) {
+        self.pruning.partitions = other.pruning.partitions;
+        self.pruning.tablets = (self.pruning.tablets.0 + other.pruning.tablets.0, other.pruning.tablets.1);
+        self.pruning.blocks += other.pruning.blocks;
+        *self.blocks_read.get_mut() += other.blocks_read.load(Relaxed);
+        self.runtime_filters = self.runtime_filters.max(other.runtime_filters);
+    }
 }
 
 pub struct Scanner {
@@ -65,32 +77,35 @@ impl Candidate {
     }
 }
 
+/// A condition, and the values of one column that it allows, if that is all it does.
+type Conjunct = (Expr, Option<(Slot, Domain)>);
+
+fn with_domains(filters: &[Expr], slots: &SchemaRef) -> Vec<Conjunct> {
+    filters.iter().flat_map(split_conjunction).map(|filter| (filter.clone(), Domain::of(filter, slots))).collect()
+}
+
+fn column_domains<'a>(scan: &'a Scan, filters: &[Conjunct]) -> Vec<(&'a Column, Domain)> {
+    let domain = |(slot, column): &'a (Slot, ScanColumn)| {
+        let ScanColumn::Stored(column) = column else { return None };
+        let own = filters.iter().filter_map(|(_, domain)| domain.as_ref()).filter(|(own, _)| own == slot);
+        Some((column, own.map(|(_, domain)| domain.clone()).reduce(|a, b| a.intersect(&b))?))
+    };
+    scan.columns.iter().filter_map(domain).collect()
+}
+
 impl Scanner {
     /// `filters` are the scan's own, with this run's constants in place.
     pub fn open(
-        execution: &Execution,
+        held: &Held,
         slots: &SchemaRef,
         scan: &Scan,
         filters: &[Expr],
         needed: &BTreeSet<Slot>,
         runtime_filters: &[RuntimeFilter],
     ) -> Result<Self> {
-        let filters: Vec<(Expr, Option<(Slot, Domain)>)> = filters
-            .iter()
-            .flat_map(split_conjunction)
-            .map(|filter| (filter.clone(), Domain::of(filter, slots)))
-            .collect();
-        let mut domains: Vec<(&Column, Domain)> = Vec::new();
-        for (slot, column) in &scan.columns {
-            let own = filters.iter().filter_map(|(_, domain)| domain.as_ref()).filter(|(own, _)| own == slot);
-            if let (ScanColumn::Stored(column), Some(domain)) =
-                (column, own.map(|(_, domain)| domain.clone()).reduce(|a, b| a.intersect(&b)))
-            {
-                domains.push((column, domain));
-            }
-        }
+        let filters = with_domains(filters, slots);
         let (candidates, pruning) =
-            prune::prune(&execution.storage, &execution.tables[&scan.table], scan.partitions.as_deref(), &domains)?;
+            prune::prune(&held.storage, &held.tables[&scan.table], scan, &column_domains(scan, &filters))?;
 
         let mut read = needed.clone();
         read.extend(
@@ -117,11 +132,11 @@ impl Scanner {
     }
 
     /// Gives no columns, and leaves out the filters that wait for a subquery's value.
-    pub fn open_for_planning(execution: &Execution, slots: &SchemaRef, scan: &Scan) -> Result<Self> {
+    fn open_for_planning(held: &Held, slots: &SchemaRef, scan: &Scan) -> Result<Self> {
         let is_own = |slot: &Slot| scan.columns.iter().any(|(own, _)| own == slot);
         let filters: Vec<Expr> =
             scan.filters.iter().filter(|filter| slots_of(filter).iter().all(is_own)).cloned().collect();
-        Self::open(execution, slots, scan, &filters, &BTreeSet::new(), &[])
+        Self::open(held, slots, scan, &filters, &BTreeSet::new(), &[])
     }
 
     fn rows(&self) -> u64 {
@@ -135,7 +150,7 @@ impl Scanner {
     }
 
     /// Counts the blocks that zone maps leave, without reading their rows.
-    pub fn survey(&self) -> Result<()> {
+    fn survey(&self) -> Result<()> {
         (0..self.morsels.len()).try_for_each(|morsel| self.open_morsel(morsel).map(drop))
     }
 

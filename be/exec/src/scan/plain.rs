@@ -9,20 +9,38 @@ use staffa_common::Result;
 
 use super::columns::pack_row_address;
 use crate::execution::Execution;
-use crate::plan::{Scan, ScanColumn};
+use crate::node::from_arrow;
+use crate::pipeline::Pipeline;
+use crate::plan::{Plan, Program, Scan, ScanColumn};
 
 const BATCH_ROWS: usize = 8192;
 
-/// Gives the scan's columns as `schema`. The scan's filters are not applied.
+/// A backend's side of a frontend's [`read_plainly`].
+pub fn plain_pipeline(execution: &Arc<Execution>, scan: &Scan, slots: &SchemaRef) -> Result<Pipeline> {
+    let columns: Vec<_> = scan.columns.iter().map(|(slot, _)| *slot).collect();
+    let (execution, scan, schema) = (execution.clone(), scan.clone(), slots.clone());
+    from_arrow(&columns, &columns.iter().copied().collect(), slots, move |emit| {
+        read_plainly(&execution, &scan, &schema, emit)
+    })
+}
+
+/// Gives the scan's columns, whose slots are their places in `schema`. The scan's filters are not applied.
 pub fn read_plainly(
     execution: &Execution,
     scan: &Scan,
     schema: &SchemaRef,
     emit: &mut dyn FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let table = &execution.tables[&scan.table];
-    for (bucket, shard) in table.shards.iter().enumerate() {
-        let view = execution.storage.view(shard, &table.schema)?;
+    if let Some(backends) = execution.backends() {
+        let (slots, output) = (schema.clone(), scan.columns.iter().map(|(slot, _)| *slot).collect());
+        let root = Plan::Scan(Scan { is_plain: true, ..scan.clone() });
+        let program = Program { slots, scalars: Vec::new(), root, output, output_schema: schema.clone() };
+        return backends.run(&program, execution, emit).map(drop);
+    }
+    let held = execution.held()?;
+    let table = &held.tables[&scan.table];
+    for &(bucket, ref shard) in &table.shards {
+        let view = held.storage.view(shard, &table.schema)?;
         let parts = view.parts.iter().enumerate();
         for (index, part) in
             parts.filter(|(_, part)| scan.partitions.as_ref().is_none_or(|only| only.contains(&part.partition)))

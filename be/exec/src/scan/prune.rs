@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
 use staffa_common::ids::{ColumnId, PartitionId};
 use staffa_common::partition::{Distribution, PartitionBounds, bucket_hash};
 use staffa_common::schema::Column;
@@ -11,7 +13,9 @@ use staffa_segment::BLOCK_ROWS;
 use staffa_storage::{ShardView, Storage};
 
 use super::domain::Domain;
+use super::{column_domains, with_domains};
 use crate::execution::TableSnapshot;
+use crate::plan::Scan;
 
 /// Past this many combinations of bucket keys, every bucket is read.
 const MAX_BUCKET_KEYS: usize = 4096;
@@ -24,7 +28,7 @@ pub struct Candidate {
 }
 
 /// How many of each were kept, and how many there are.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Pruning {
     pub partitions: (usize, usize),
     pub tablets: (usize, usize),
@@ -32,26 +36,46 @@ pub struct Pruning {
     pub blocks: usize,
 }
 
+/// The tablets that a scan's filters leave. Finding them needs no storage.
+pub struct Reach {
+    pub partitions: HashSet<PartitionId>,
+    /// In order.
+    pub buckets: Vec<usize>,
+}
+
+impl Reach {
+    pub fn of(scan: &Scan, slots: &SchemaRef, table: &TableSnapshot) -> Self {
+        Self::within(&column_domains(scan, &with_domains(&scan.filters, slots)), scan, table)
+    }
+
+    fn within(domains: &[(&Column, Domain)], scan: &Scan, table: &TableSnapshot) -> Self {
+        let domain_of = |id: ColumnId| domains.iter().find(|(column, _)| column.id == id).map(|(_, domain)| domain);
+        let partition_domains: Vec<_> = table.partitioning.columns().iter().map(|&id| domain_of(id)).collect();
+        let kept = table.partitions.iter().filter(|partition| may_hold(&partition.bounds, &partition_domains));
+        let is_named = |id: &PartitionId| scan.partitions.as_ref().is_none_or(|only| only.contains(id));
+        let partitions: HashSet<PartitionId> = kept.map(|partition| partition.id).filter(is_named).collect();
+        let all = || (0..table.buckets).collect();
+        let buckets = if partitions.is_empty() { Vec::new() } else { buckets(table, domain_of).unwrap_or_else(all) };
+        Self { partitions, buckets }
+    }
+}
+
 pub fn prune(
     storage: &Storage,
     table: &TableSnapshot,
-    only: Option<&[PartitionId]>,
+    scan: &Scan,
     domains: &[(&Column, Domain)],
 ) -> Result<(Vec<Candidate>, Pruning)> {
-    let domain_of = |id: ColumnId| domains.iter().find(|(column, _)| column.id == id).map(|(_, domain)| domain);
-    let partition_domains: Vec<_> = table.partitioning.columns().iter().map(|&id| domain_of(id)).collect();
-    let kept = table.partitions.iter().filter(|partition| may_hold(&partition.bounds, &partition_domains));
-    let partitions: HashSet<PartitionId> =
-        kept.map(|partition| partition.id).filter(|id| only.is_none_or(|only| only.contains(id))).collect();
-    let buckets = buckets(table, domain_of).unwrap_or_else(|| (0..table.shards.len()).collect());
+    let Reach { partitions, buckets } = Reach::within(domains, scan, table);
     let mut pruning = Pruning {
         partitions: (partitions.len(), table.partitions.len()),
-        tablets: (partitions.len() * buckets.len(), table.partitions.len() * table.shards.len()),
+        tablets: (0, table.partitions.len() * table.buckets),
         blocks: 0,
     };
     let mut candidates = Vec::new();
-    for bucket in buckets.into_iter().filter(|_| !partitions.is_empty()) {
-        let view = storage.view(&table.shards[bucket], &table.schema)?;
+    for &(bucket, ref shard) in table.shards.iter().filter(|(bucket, _)| buckets.binary_search(bucket).is_ok()) {
+        pruning.tablets.0 += partitions.len();
+        let view = storage.view(shard, &table.schema)?;
         for (index, part) in view.parts.iter().enumerate().filter(|(_, part)| partitions.contains(&part.partition)) {
             pruning.blocks += (part.segment.rows() as usize).div_ceil(BLOCK_ROWS);
             let may_match = |(column, domain): &(&Column, Domain)| match part.segment.column(column.id) {
@@ -91,7 +115,7 @@ fn buckets<'a>(table: &TableSnapshot, domain_of: impl Fn(ColumnId) -> Option<&'a
         let points = domain_of(column)?.points().filter(|points| points.len() * hashes.len() <= MAX_BUCKET_KEYS)?;
         hashes = hashes.iter().flat_map(|&hash| points.iter().map(move |point| bucket_hash(hash, point))).collect();
     }
-    let mut buckets: Vec<usize> = hashes.iter().map(|hash| (hash % table.shards.len() as u64) as usize).collect();
+    let mut buckets: Vec<usize> = hashes.iter().map(|hash| (hash % table.buckets as u64) as usize).collect();
     buckets.sort_unstable();
     buckets.dedup();
     Some(buckets)

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use arrow::datatypes::ToByteSlice;
+use arrow::util::bit_iterator::BitIndexIterator;
+use serde::{Deserialize, Serialize};
+
 use crate::plan::Slot;
 
 /// A bitmap may be this long whatever it holds, and longer at this many bits a key.
@@ -15,6 +19,8 @@ const BLOOM_BITS_PER_KEY: usize = 16;
 pub struct RuntimeFilter {
     pub slot: Slot,
     pub test: RuntimeTest,
+    /// Whether it comes from this node's share of a join, and so says nothing of rows that go to other nodes.
+    pub is_local: bool,
 }
 
 #[derive(Clone)]
@@ -39,30 +45,69 @@ impl TopBound {
 }
 
 /// A set of integers that may answer yes wrongly, unless it is a bitmap.
+#[derive(Serialize, Deserialize)]
 pub struct KeySet {
     pub min: i64,
     pub max: i64,
+    #[serde(with = "crate::portable")]
     words: Vec<u64>,
     is_bitmap: bool,
+    keys: usize,
 }
 
 impl KeySet {
     /// Every key must lie in `min..=max`.
     pub fn new(keys: &[i64], min: i64, max: i64) -> Self {
-        let span = max.abs_diff(min);
-        let is_bitmap = span < FREE_BITMAP_BITS.max(keys.len() as u64 * BITMAP_BITS_PER_KEY);
-        // A bitmap ends in a word of zeros, to which keys out of range are clamped.
-        let words =
-            if is_bitmap { span as usize / 64 + 2 } else { (keys.len() * BLOOM_BITS_PER_KEY / 64).next_power_of_two() };
-        let mut set = Self { min, max, words: vec![0; words], is_bitmap };
-        for &key in keys {
-            let (word, bits) = match is_bitmap {
-                true => (bitmap_place(&set.words, min, key).0, 1 << bitmap_place(&set.words, min, key).1),
-                false => bloom_place(&set.words, key),
-            };
-            set.words[word] |= bits;
-        }
+        let mut set = Self::empty(keys.len(), min, max);
+        keys.iter().for_each(|&key| set.insert(key));
         set
+    }
+
+    pub fn everything() -> Self {
+        Self { min: i64::MIN, max: i64::MAX, words: vec![u64::MAX], is_bitmap: false, keys: 1 }
+    }
+
+    fn empty(keys: usize, min: i64, max: i64) -> Self {
+        let span = max.abs_diff(min);
+        let is_bitmap = span < FREE_BITMAP_BITS.max(keys as u64 * BITMAP_BITS_PER_KEY);
+        // A bitmap ends in a word of zeros, to which keys out of range are clamped.
+        let words = if is_bitmap { span as usize / 64 + 2 } else { bloom_words(keys) };
+        Self { min, max, words: vec![0; words], is_bitmap, keys }
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, key: i64) {
+        let (word, bits) = match self.is_bitmap {
+            true => (bitmap_place(&self.words, self.min, key).0, 1 << bitmap_place(&self.words, self.min, key).1),
+            false => bloom_place(&self.words, key),
+        };
+        self.words[word] |= bits;
+    }
+
+    pub fn union(sets: &[&Self]) -> Self {
+        let sets: Vec<&Self> = sets.iter().copied().filter(|set| set.keys > 0).collect();
+        let (min, max) = (sets.iter().map(|set| set.min).min(), sets.iter().map(|set| set.max).max());
+        let mut all = Self::empty(sets.iter().map(|set| set.keys).sum(), min.unwrap_or(0), max.unwrap_or(0));
+        // A Bloom filter's keys cannot be listed, but it can be repeated to fill a longer one.
+        if let Some(words) = sets.iter().filter(|set| !set.is_bitmap).map(|set| set.words.len()).max() {
+            (all.words, all.is_bitmap) = (vec![0; words.max(bloom_words(all.keys))], false);
+        }
+        for set in sets {
+            if !set.is_bitmap {
+                all.words.iter_mut().zip(set.words.iter().cycle()).for_each(|(word, own)| *word |= own);
+            } else if all.is_bitmap {
+                let (first, shift) = bitmap_place(&all.words, all.min, set.min);
+                let mut carry = 0;
+                for (word, &own) in all.words[first..].iter_mut().zip(&set.words) {
+                    *word |= own << shift | carry;
+                    carry = own >> 1 >> (63 - shift);
+                }
+            } else {
+                let bits = BitIndexIterator::new(set.words.to_byte_slice(), 0, set.words.len() * 64);
+                bits.for_each(|offset| all.insert(set.min.wrapping_add(offset as i64)));
+            }
+        }
+        all
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -99,6 +144,10 @@ impl KeySet {
             });
         }
     }
+}
+
+fn bloom_words(keys: usize) -> usize {
+    (keys * BLOOM_BITS_PER_KEY / 64).next_power_of_two()
 }
 
 /// A word and a bit of it.

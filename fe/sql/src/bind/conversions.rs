@@ -1,15 +1,13 @@
 //! Conversions: the ones that users write, and the ones that bring operands to one type.
 
-use arrow::array::ArrayRef;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, lit};
 use staffa_common::cast::cast_or_null_in;
 use staffa_common::{DataType, Value};
-use staffa_exec::{scalar_of, sql_type, to_datafusion};
+use staffa_exec::{Recipe, scalar_call, scalar_of, sql_type, to_datafusion};
 use staffa_functions::{coerce, common_type, comparison_type};
 
 use super::{Binder, invalid};
-use crate::functions::scalar_call;
 
 pub fn constant_of(expr: &Expr) -> Option<(DataType, Value)> {
     scalar_of(expr.as_literal()?)
@@ -21,11 +19,6 @@ pub fn constant(data_type: DataType, value: &Value) -> Result<Expr> {
 
 pub fn text(text: &str) -> Expr {
     lit(ScalarValue::Utf8View(Some(text.to_owned())))
-}
-
-/// `rows` rows of an array that has as many, or one for a constant.
-pub fn spread(array: ArrayRef, data_type: DataType, rows: usize) -> ArrayRef {
-    if array.len() == rows { array } else { Value::from_array(&array, 0).repeat(data_type, rows) }
 }
 
 /// Whether every value keeps its meaning, so that DataFusion's own cast serves and its optimizer can see through it.
@@ -64,11 +57,7 @@ impl Binder<'_> {
         // Refuses a pair of types with no conversion now, and not at the first row.
         let zone = self.context.variables.time_zone();
         cast_or_null_in(&Value::Null.repeat(from, 1), to, zone).map_err(to_datafusion)?;
-        let (name, convert): (_, fn(&_, _, _) -> _) =
-            if is_explicit { ("cast", cast_or_null_in) } else { ("convert", coerce) };
-        Ok(scalar_call(name, to, false, vec![expr], move |arguments, rows| {
-            Ok(spread(convert(&arguments[0], to, zone)?, to, rows))
-        }))
+        scalar_call(Recipe::Conversion { to, is_explicit, zone }, vec![expr])
     }
 
     /// A number, or text that reads as one, is true unless it is zero.

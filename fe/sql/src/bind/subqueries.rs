@@ -3,8 +3,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, NullEquality, Result, ScalarValue};
 use datafusion::functions_aggregate::count::count;
@@ -14,8 +12,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     self as logical, Aggregate, Expr, Join, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, lit,
 };
-use staffa_common::{DataType, Error};
-use staffa_exec::to_datafusion;
+use staffa_common::DataType;
+use staffa_exec::{Recipe, scalar_call, to_datafusion};
 use staffa_functions::comparison_type;
 use staffa_parser::sqlparser::ast::{BinaryOperator, Expr as Sql, Query};
 
@@ -24,7 +22,6 @@ use super::joins::join_on;
 use super::names::seen_from_inside;
 use super::typing::case;
 use super::{Binder, columns_of, invalid, output_of, project, rebase, unsupported};
-use crate::functions::scalar_call;
 
 fn only_column(plan: &LogicalPlan) -> Result<Expr> {
     match &plan.schema().columns()[..] {
@@ -214,10 +211,7 @@ impl Binder<'_> {
         // The count is checked outside, so that only the groups that some outer row asks for can fail.
         let aggregate = Aggregate::try_new(Arc::new(plan), Vec::new(), vec![min(value), count(lit(1))])?;
         let values = self.attach_aggregate(&aggregate)?;
-        Ok(scalar_call("only_row", self.type_of(&values[0])?, false, values, |arguments, _| {
-            let is_single = arguments[1].as_primitive::<Int64Type>().iter().flatten().all(|rows| rows <= 1);
-            is_single.then(|| arguments[0].clone()).ok_or_else(|| Error::invalid("Subquery returns more than 1 row"))
-        }))
+        scalar_call(Recipe::OnlyRow(self.type_of(&values[0])?), values)
     }
 
     /// Joins a correlated aggregation with no keys to the outer rows, and gives each aggregate's value for a row.

@@ -1,20 +1,15 @@
 //! Applies comparisons, `CASE` and functions to bound operands.
 //! Comparisons and logic become DataFusion's own nodes, which its optimizer understands.
 
-use std::time::{Duration, Instant};
-
-use arrow::array::AsArray;
-use arrow::datatypes::Float64Type;
 use datafusion::common::Result;
 use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
-use staffa_common::{DataType, Error, ErrorKind, Value};
-use staffa_exec::to_datafusion;
-use staffa_functions::{Argument, Context, lookup};
+use staffa_common::DataType;
+use staffa_exec::{Recipe, scalar_call};
+use staffa_functions::lookup;
 
-use super::conversions::{constant_of, spread};
+use super::conversions::constant_of;
 use super::{Binder, invalid};
-use crate::functions::scalar_call;
 
 fn exactly<const COUNT: usize>(name: &str, arguments: Vec<Expr>) -> Result<[Expr; COUNT]> {
     let given = arguments.len();
@@ -69,55 +64,19 @@ impl Binder<'_> {
     /// The same value, of which the optimizer knows nothing.
     pub(super) fn opaque(&self, expr: Expr, is_volatile: bool) -> Result<Expr> {
         let data_type = self.type_of(&expr)?;
-        Ok(scalar_call("value", data_type, is_volatile, vec![expr], move |arguments, rows| {
-            Ok(spread(arguments[0].clone(), data_type, rows))
-        }))
+        scalar_call(Recipe::Opaque { data_type, is_volatile }, vec![expr])
     }
 
     pub(super) fn function(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
-        let function = lookup(name)
-            .ok_or_else(|| to_datafusion(Error::new(ErrorKind::Unsupported, format!("Unknown function '{name}'"))))?;
-        let describe = |argument: &Expr| {
-            Ok(Argument { data_type: self.type_of(argument)?, constant: constant_of(argument).map(|(_, value)| value) })
-        };
-        let context = Context { time_zone: self.context.variables.time_zone() };
-        let bound = function
-            .bind(&arguments.iter().map(describe).collect::<Result<Vec<_>>>()?, &context)
-            .map_err(to_datafusion)?;
-        self.is_transient |= function.volatile;
-        Ok(scalar_call(function.name, bound.return_type, function.volatile, arguments, move |arrays, rows| {
-            bound.call(arrays, rows)
-        }))
+        let describe = |argument: &Expr| Ok((self.type_of(argument)?, constant_of(argument).map(|(_, value)| value)));
+        let (described, zone) =
+            (arguments.iter().map(describe).collect::<Result<_>>()?, self.context.variables.time_zone());
+        self.is_transient |= lookup(name).is_some_and(|function| function.volatile);
+        scalar_call(Recipe::Library { name: name.to_owned(), arguments: described, zone }, arguments)
     }
 
     fn sleep(&mut self, seconds: Expr) -> Result<Expr> {
-        const POLL: Duration = Duration::from_millis(10);
         self.is_transient = true;
-        let cancellation = self.context.cancellation.clone();
-        Ok(scalar_call(
-            "sleep",
-            DataType::Boolean,
-            true,
-            vec![self.convert(seconds, DataType::Double)?],
-            move |arguments, rows| {
-                let seconds: f64 = arguments[0]
-                    .as_primitive::<Float64Type>()
-                    .iter()
-                    .cycle()
-                    .take(rows)
-                    .flatten()
-                    .map(|own| own.max(0.0))
-                    .sum();
-                let start = Instant::now();
-                while start.elapsed().as_secs_f64() < seconds && !cancellation.is_cancelled() {
-                    std::thread::sleep(POLL);
-                }
-                if cancellation.is_cancelled() {
-                    Err(staffa_exec::cancelled())
-                } else {
-                    Ok(Value::Int(1).repeat(DataType::Boolean, rows))
-                }
-            },
-        ))
+        scalar_call(Recipe::Sleep(self.context.cancellation.clone()), vec![self.convert(seconds, DataType::Double)?])
     }
 }

@@ -32,8 +32,18 @@ impl Translator<'_> {
             let (other, other_keys) = self.branch(plan, distinct, &calls, &mut slots)?;
             let keys = keys.iter().copied().zip(other_keys).collect();
             let (kind, nulls) = (JoinKind::INNER, NullKeys::MatchEachOther);
+            let (probe_rows, build_rows) = (node.rows, other.rows);
             node = node.wrap(|probe| {
-                Plan::Join(Box::new(Join { probe: *probe, build: other.plan, kind, keys, nulls, residual: None }))
+                Plan::Join(Box::new(Join {
+                    probe: *probe,
+                    build: other.plan,
+                    kind,
+                    keys,
+                    nulls,
+                    residual: None,
+                    probe_rows,
+                    build_rows,
+                }))
             });
         }
         slots[..keys.len()].copy_from_slice(&keys);
@@ -56,7 +66,7 @@ impl Translator<'_> {
             let argument = argument.map(|argument| self.slot(argument, &mut input)).transpose()?;
             slots[place] =
                 self.call_slot(&format!("{function:?}").to_lowercase(), argument, plan.schema.field(place).data_type());
-            aggregates.push(Aggregate { function, argument, output: slots[place] });
+            aggregates.push(Aggregate::new(function, argument, slots[place]));
         }
         let mut node = input.into_node();
         if let Some(argument) = distinct {

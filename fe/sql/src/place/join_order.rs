@@ -58,7 +58,7 @@ impl JoinGraph {
         self.search(&groups)
     }
 
-    fn rows_of(&self, relations: &BTreeSet<usize>) -> f64 {
+    pub fn rows_of(&self, relations: &BTreeSet<usize>) -> f64 {
         // Logarithms, since a product over many relations leaves the range of a float.
         let mut rows: f64 = relations.iter().map(|&relation| self.rows[relation].ln()).sum();
         // For each pair that shares keys: how many, the product of their values, and the smaller table.

@@ -1,6 +1,7 @@
 //! A region is a set of inner joins and filters, which may be applied in any order. This builds the cheapest.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -9,7 +10,7 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_expr::{conjunction_opt, split_conjunction};
 use staffa_exec::plan::{Expr, Join, JoinKind, NullKeys, Plan, Ranking, Scan, Slot, Window, WindowFunction, slots_of};
-use staffa_exec::{estimate_distinct, estimate_rows, to_datafusion, upper_bound};
+use staffa_exec::{Question, to_datafusion, upper_bound};
 
 use super::join_order::{JoinGraph, Key, Tree};
 use super::translate::Translator;
@@ -91,7 +92,7 @@ impl Translator<'_> {
         let owner = region.owners(&expr).pop_first().unwrap_or(0);
         // For estimates, a function of one column is taken to have that column's values.
         if let Some(origin) = slots_of(&expr).first().and_then(|input| self.origins.get(input)) {
-            self.origins.insert(slot, origin.clone());
+            self.origins.insert(slot, *origin);
         }
         let computed =
             region.relations.remove(owner).wrap(|input| Plan::Compute { input, columns: vec![(slot, expr)] });
@@ -101,10 +102,16 @@ impl Translator<'_> {
 
     /// The values in a slot of a relation of `rows` rows, before any filter, and the rows of its table.
     fn key_statistics(&self, slot: Slot, rows: f64) -> Result<(f64, f64)> {
-        match self.origins.get(&slot).filter(|_| self.needs_estimates) {
-            Some((table, column)) => estimate_distinct(self.execution, *table, column).map_err(to_datafusion),
-            None => Ok((rows.max(1.0), rows.max(1.0))),
-        }
+        let Some(&(table, column)) = self.origins.get(&slot).filter(|_| self.needs_estimates) else {
+            return Ok((rows.max(1.0), rows.max(1.0)));
+        };
+        Ok(match self.statistics.borrow_mut().entry((table, column)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(unknown) => {
+                let answer = self.execution.ask(&Question::Distinct(table, column)).map_err(to_datafusion)?;
+                *unknown.insert((answer.distinct_values(), answer.rows))
+            }
+        })
     }
 
     pub fn distinct_values(&self, slot: Slot, rows: f64) -> Result<f64> {
@@ -125,8 +132,10 @@ impl Translator<'_> {
             match &mut node.plan {
                 Plan::Scan(scan) if node.rows.is_nan() || !filters.is_empty() => {
                     scan.filters.append(&mut filters);
-                    let measure = || estimate_rows(self.execution, &self.slots(), scan).map_err(to_datafusion);
-                    node.rows = self.needs_estimates.then(measure).transpose()?.unwrap_or(1.0).max(1.0);
+                    let measure =
+                        || self.execution.ask(&Question::Rows(self.slots(), scan.clone())).map_err(to_datafusion);
+                    node.rows =
+                        self.needs_estimates.then(measure).transpose()?.map_or(1.0, |answer| answer.rows.max(1.0));
                 }
                 Plan::Window(window) => window.limit = ranking_limit(window, &filters, &self.slots()),
                 _ => {}
@@ -171,8 +180,9 @@ impl Translator<'_> {
             filters: region.filters.iter().map(|filter| (region.owners(filter), FILTER_SELECTIVITY)).collect(),
         };
         let filters = graph.filters.iter().map(|(owners, _)| owners.clone()).zip(region.filters).collect();
-        let mut assembly = Assembly { relations: region.relations.into_iter().map(Some).collect(), classes, filters };
         let (tree, rows) = graph.cheapest();
+        let mut assembly =
+            Assembly { relations: region.relations.into_iter().map(Some).collect(), classes, filters, graph };
         Ok(Node::new(assembly.build(&tree).0, rows))
     }
 }
@@ -196,6 +206,7 @@ struct Assembly {
     classes: Vec<Vec<(usize, Slot)>>,
     /// The filters that are still to be placed, with the relations that each reads.
     filters: Vec<(BTreeSet<usize>, Expr)>,
+    graph: JoinGraph,
 }
 
 impl Assembly {
@@ -215,19 +226,12 @@ impl Assembly {
             .iter()
             .filter_map(|members| member(members, &relations).zip(member(members, &build_relations)))
             .collect();
+        let [probe_rows, build_rows] =
+            [&relations, &build_relations].map(|side| self.graph.rows_of(&side.iter().copied().collect()));
         relations.extend(build_relations);
         let ready = self.filters.extract_if(.., |(owners, _)| owners.iter().all(|owner| relations.contains(owner)));
         let residual = conjunction_opt(ready.map(|(_, filter)| filter));
-        (
-            Plan::Join(Box::new(Join {
-                probe,
-                build,
-                kind: JoinKind::INNER,
-                keys,
-                nulls: NullKeys::NeverMatch,
-                residual,
-            })),
-            relations,
-        )
+        let (kind, nulls) = (JoinKind::INNER, NullKeys::NeverMatch);
+        (Plan::Join(Box::new(Join { probe, build, kind, keys, nulls, residual, probe_rows, build_rows })), relations)
     }
 }

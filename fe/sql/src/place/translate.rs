@@ -1,5 +1,6 @@
 //! Translates logical operators into a program's, giving each column a slot.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{self as logical, ExprSchemable, FetchType, JoinType, LogicalPlan, SkipType};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::expressions::{Column as SlotColumn, Literal};
-use staffa_common::ids::TableId;
+use staffa_common::ids::{ColumnId, TableId};
 use staffa_exec::plan::{
     Expr, Join, JoinKind, Keep, NullKeys, Plan, Program, ScalarSubquery, ScanColumn, Slot, SortKey, Window,
 };
@@ -36,7 +37,9 @@ pub struct Translator<'a> {
     pub needs_estimates: bool,
     fields: Vec<Field>,
     /// The table column that each slot repeats, if any.
-    pub origins: HashMap<Slot, (TableId, staffa_common::schema::Column)>,
+    pub origins: HashMap<Slot, (TableId, ColumnId)>,
+    /// The distinct values of those columns and the rows of their tables, once storage has been asked.
+    pub statistics: RefCell<HashMap<(TableId, ColumnId), (f64, f64)>>,
     scalars: Vec<ScalarSubquery>,
     inputs: Vec<LogicalPlan>,
 }
@@ -69,6 +72,7 @@ impl<'a> Translator<'a> {
             needs_estimates,
             fields: Vec::new(),
             origins: HashMap::new(),
+            statistics: RefCell::default(),
             scalars: Vec::new(),
             inputs: Vec::new(),
         };
@@ -242,7 +246,7 @@ impl<'a> Translator<'a> {
                     .scan(scan, slots.clone());
                 for (slot, column) in &scan.columns {
                     if let ScanColumn::Stored(column) = column {
-                        self.origins.insert(*slot, (scan.table, column.clone()));
+                        self.origins.insert(*slot, (scan.table, column.id));
                     }
                 }
                 (Node::unmeasured(scan), slots)
@@ -367,13 +371,9 @@ impl<'a> Translator<'a> {
             NullEquality::NullEqualsNull => NullKeys::MatchEachOther,
             NullEquality::NullEqualsNothing => NullKeys::NeverMatch,
         };
-        Ok((
-            Node::new(
-                Plan::Join(Box::new(Join { probe: probe.plan, build: build.plan, kind, keys, nulls, residual })),
-                rows,
-            ),
-            slots,
-        ))
+        let (probe_rows, build_rows) = (probe.rows, build.rows);
+        let join = Join { probe: probe.plan, build: build.plan, kind, keys, nulls, residual, probe_rows, build_rows };
+        Ok((Node::new(Plan::Join(Box::new(join)), rows), slots))
     }
 }
 

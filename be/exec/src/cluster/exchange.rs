@@ -1,0 +1,225 @@
+//! The operator that moves rows between backends, and the join filters that cross it the other way.
+//!
+//! It does not break the pipeline. Each batch is split by destination, and the rows that stay go on at once, along with
+//! any that have arrived. A last feed waits for the rest.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use staffa_common::partition::{bucket_hash, bucket_hash_bytes, bucket_hash_int};
+use staffa_common::{Result, Value};
+
+use super::Mesh;
+use super::fragment::Message;
+use super::packing::{MESSAGE_BYTES, pack, unpack};
+use crate::memory::Charge;
+use crate::pipeline::{Emit, Feed, Layout, Operator, Pipeline, Source};
+use crate::plan::{Route, Slot};
+use crate::scan::{KeySet, RuntimeFilter, RuntimeTest};
+use crate::simd::set_rows;
+use crate::vector::{Batch, Kind, Shape, Values, Vector};
+
+/// A larger filter costs more to send than it is likely to save.
+const MAX_SHARED_FILTER_BYTES: usize = 8 << 20;
+
+/// What holds for the rows that one node will send. Kernels above the exchange are chosen by the union of all.
+#[derive(Serialize, Deserialize)]
+struct Outline {
+    /// Each column's range if it is a 64-bit integer, and whether it has NULLs.
+    columns: Vec<(Option<(i64, i64)>, bool)>,
+    max_rows: u64,
+    is_filtered: bool,
+}
+
+struct Exchange {
+    mesh: Arc<Mesh>,
+    round: usize,
+    route: Route,
+    /// The input's positions of the route's keys, and of the columns that are sent.
+    keys: Vec<usize>,
+    sent: Vec<usize>,
+    layout: Layout,
+    /// For each node, batches that do not yet fill a message.
+    unsent: Vec<Mutex<Vec<u8>>>,
+}
+
+fn receives(route: &Route, place: usize) -> bool {
+    place == 0 || matches!(route, Route::Broadcast | Route::Shuffle { .. })
+}
+
+pub fn exchange(mesh: &Arc<Mesh>, mut pipeline: Pipeline, route: &Route, needed: &BTreeSet<Slot>) -> Result<Pipeline> {
+    let keys = match route {
+        Route::KeepFirst => {
+            let keeps = mesh.place == 0;
+            pipeline.push(move |batch: Batch| Ok(if keeps { batch } else { batch.slice(0, 0) }));
+            return Ok(pipeline);
+        }
+        Route::Shuffle { keys, .. } => pipeline.layout.positions(keys.iter().copied()),
+        Route::Gather | Route::Broadcast => Vec::new(),
+    };
+    let sent = pipeline.layout.positions(needed.iter().copied());
+    pipeline.layout = pipeline.layout.select(&sent);
+    let columns = pipeline.layout.0.iter().map(|(_, shape)| (shape.range(), shape.nullable)).collect();
+    let own = Outline { columns, max_rows: pipeline.max_rows, is_filtered: pipeline.is_filtered };
+    for theirs in
+        mesh.tell::<Outline>(&own, |place| receives(route, place))?.iter().filter(|theirs| theirs.max_rows > 0)
+    {
+        for ((_, shape), &(range, nullable)) in pipeline.layout.0.iter_mut().zip(&theirs.columns) {
+            let kind = match (range, &shape.kind) {
+                (Some((min, max)), _) => Kind::Int { min, max },
+                (None, Kind::Text(_)) => Kind::Text(None),
+                (None, _) => Kind::Wide,
+            };
+            *shape = shape.union(&Shape { data_type: shape.data_type, kind, nullable });
+        }
+        pipeline.max_rows = pipeline.max_rows.saturating_add(theirs.max_rows);
+        pipeline.is_filtered |= theirs.is_filtered;
+    }
+    let exchange = Arc::new(Exchange {
+        mesh: mesh.clone(),
+        round: mesh.begin_round(),
+        route: route.clone(),
+        keys,
+        sent,
+        layout: pipeline.layout.clone(),
+        unsent: (0..mesh.size()).map(|_| Mutex::default()).collect(),
+    });
+    pipeline.push(Scatter(exchange.clone()));
+    pipeline.feeds.push(Feed::new(Rest(exchange)));
+    (pipeline.must_finish, pipeline.expands) = (true, true);
+    Ok(pipeline)
+}
+
+impl Exchange {
+    fn receivers(&self) -> impl Iterator<Item = usize> {
+        self.mesh.others().filter(|&place| receives(&self.route, place))
+    }
+
+    fn send(&self, batch: &Batch, to: &[usize]) -> Result<()> {
+        if batch.rows == 0 || to.is_empty() {
+            return Ok(());
+        }
+        pack(batch, &mut |packed| to.iter().try_for_each(|&place| self.append(place, &packed, MESSAGE_BYTES)))
+    }
+
+    /// Sends what waits for a node once there are `enough` bytes.
+    fn append(&self, place: usize, packed: &[u8], enough: usize) -> Result<()> {
+        let mut unsent = self.unsent[place].lock();
+        unsent.extend_from_slice(packed);
+        if unsent.len() < enough {
+            return Ok(());
+        }
+        let bytes = std::mem::take(&mut *unsent).into();
+        drop(unsent);
+        self.mesh.send(place, Message::Data { round: self.round, bytes })
+    }
+
+    fn emit_arrivals(&self, waits: bool, emit: Emit) -> Result<()> {
+        while receives(&self.route, self.mesh.place)
+            && let Some(bytes) = self.mesh.receive(self.round, waits)?
+        {
+            unpack(&bytes, &mut |batch| emit(self.layout.hold(batch)))?;
+        }
+        Ok(())
+    }
+}
+
+struct Scatter(Arc<Exchange>);
+
+impl Operator for Scatter {
+    fn apply(&self, input: Batch, emit: Emit) -> Result<()> {
+        let exchange = &*self.0;
+        exchange.emit_arrivals(false, emit)?;
+        let (own, batch) = (exchange.mesh.place, input.select(&exchange.sent));
+        let kept = if let Route::Shuffle { owners, .. } = &exchange.route {
+            let owners = owners_of(exchange.keys.iter().map(|&key| &input.columns[key]), input.rows, owners);
+            let mut rows = rows_by_owner(&owners, exchange.mesh.size());
+            let kept = std::mem::take(&mut rows[own]);
+            exchange.receivers().try_for_each(|place| exchange.send(&batch.take(&rows[place]), &[place]))?;
+            batch.keep(&kept)
+        } else {
+            exchange.send(&batch, &Vec::from_iter(exchange.receivers()))?;
+            if receives(&exchange.route, own) { batch } else { return Ok(()) }
+        };
+        if kept.rows == 0 { Ok(()) } else { emit(exchange.layout.hold(kept)) }
+    }
+}
+
+/// Hashes as a load does, so that rows can be sent to where a table's rows with the same keys lie.
+fn owners_of<'a>(keys: impl Iterator<Item = &'a Vector>, rows: usize, owners: &[usize]) -> Vec<u32> {
+    fn fold<T: Copy>(hashes: &mut [u64], values: &[T], hash: impl Fn(u64, T) -> u64) {
+        hashes.iter_mut().zip(values).for_each(|(own, &value)| *own = hash(*own, value));
+    }
+    let mut hashes = vec![0; rows];
+    for key in keys {
+        let nulls: Vec<_> = key.null_rows().map(|row| (row, bucket_hash(hashes[row], &Value::Null))).collect();
+        match &key.values {
+            Values::Int(values) => fold(&mut hashes, values, |hash, value| bucket_hash_int(hash, value.into())),
+            Values::Wide(values) => fold(&mut hashes, values, bucket_hash_int),
+            Values::Float(values) => fold(&mut hashes, values, |hash, value| {
+                bucket_hash(hash, &Value::Float(if value.is_nan() { f64::NAN } else { value }))
+            }),
+            Values::Text(codes, dictionary) => {
+                fold(&mut hashes, codes, |hash, code| {
+                    bucket_hash_bytes(hash, dictionary.values().value(code as usize))
+                });
+            }
+        }
+        nulls.into_iter().for_each(|(row, hash)| hashes[row] = hash);
+    }
+    let buckets = owners.len() as u64;
+    match buckets.is_power_of_two() {
+        true => hashes.iter().map(|hash| owners[(hash & (buckets - 1)) as usize] as u32).collect(),
+        false => hashes.iter().map(|hash| owners[(hash % buckets) as usize] as u32).collect(),
+    }
+}
+
+fn rows_by_owner(owners: &[u32], nodes: usize) -> Vec<Vec<u32>> {
+    /// Up to this many nodes, a vectorized pass for each beats one pass that branches.
+    const FEW_NODES: usize = 8;
+    if nodes <= FEW_NODES {
+        let rows_of = |node| set_rows(&Vec::from_iter(owners.iter().map(|&owner| u8::from(owner == node))));
+        return (0..nodes as u32).map(rows_of).collect();
+    }
+    let mut rows = vec![Vec::new(); nodes];
+    owners.iter().zip(0..).for_each(|(&owner, row)| rows[owner as usize].push(row));
+    rows
+}
+
+/// The rows that arrive after this node's own have run out.
+struct Rest(Arc<Exchange>);
+
+impl Source for Rest {
+    fn morsels(&self) -> usize {
+        1
+    }
+
+    fn read(&self, _: usize, emit: Emit) -> Result<()> {
+        let exchange = &*self.0;
+        for place in exchange.receivers() {
+            exchange.append(place, &[], 1)?;
+            exchange.mesh.send(place, Message::End { round: exchange.round })?;
+        }
+        exchange.emit_arrivals(true, emit)
+    }
+}
+
+/// The filters that hold below an exchange. One from this node's share of a join is merged with the others' shares.
+pub fn share_filters(mesh: &Mesh, filters: Vec<RuntimeFilter>, memory: &mut Charge) -> Result<Vec<RuntimeFilter>> {
+    let (local, mut shared): (Vec<_>, Vec<_>) = filters.into_iter().partition(|filter| filter.is_local);
+    let keys_of = |filter: RuntimeFilter| match filter.test {
+        RuntimeTest::Keys(keys) if keys.memory_bytes() <= MAX_SHARED_FILTER_BYTES => Some((filter.slot, keys)),
+        RuntimeTest::Keys(_) => Some((filter.slot, Arc::new(KeySet::everything()))),
+        RuntimeTest::Bound(_) => None,
+    };
+    let (slots, own): (Vec<Slot>, Vec<_>) = local.into_iter().filter_map(keys_of).unzip();
+    let theirs: Vec<Vec<KeySet>> = if own.is_empty() { Vec::new() } else { mesh.tell(&own, |_| true)? };
+    for (index, slot) in slots.into_iter().enumerate() {
+        let keys = KeySet::union(&Vec::from_iter(theirs.iter().map(|sets| &sets[index]).chain([&*own[index]])));
+        memory.add(keys.memory_bytes())?;
+        shared.push(RuntimeFilter { slot, test: RuntimeTest::Keys(Arc::new(keys)), is_local: false });
+    }
+    Ok(shared)
+}
