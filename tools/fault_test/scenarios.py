@@ -87,7 +87,7 @@ def scale(run: Run) -> None:
         seconds = wait_until(f"{new} to get replicas", lambda: 2 * replicas_on(new_id) >= replicas_on(old_id), step=1)
         run.note(f"{new} holds {replicas_on(new_id)} replicas after {seconds:.1f} s; decommission {old}")
         run.cluster.sql(f'ALTER SYSTEM DECOMMISSION BACKEND "{old.address}"')
-        run.note(f"{old} is empty after {wait_until(f'{old} to drain', lambda: not replicas_on(old_id), step=1):.1f} s")
+        run.note(f"{old} has left after {wait_until(f'{old} to leave', lambda: not old.is_running):.1f} s")
         run.cluster.forget(old)
         run.work_for(WARM_UP_SECONDS)
     errors = errors_in(run.events())

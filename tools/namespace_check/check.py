@@ -47,14 +47,9 @@ class Sites:
 
     def configure(self, node: Node, secret: str = "secret") -> None:
         node.host = self.machines[node].host
-        node.flags = [
-            "--listen",
-            "0.0.0.0",
-            "--advertise",
-            node.host,
-            "--cluster-secret-file",
-            str(self.folder / secret),
-        ]
+        # The guide has two ways to give a node its address.
+        listen = ["0.0.0.0", "--advertise", node.host] if node.zone == "b" else [node.host]
+        node.flags = ["--listen", *listen, "--cluster-secret-file", str(self.folder / secret)]
         if node.role == "fe":
             node.flags += ["--root-password-file", str(self.folder / "password")]
 

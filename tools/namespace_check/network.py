@@ -28,6 +28,7 @@ def enter_private_network() -> None:
         raise OSError(ctypes.get_errno(), f"unshare: {os.strerror(ctypes.get_errno())}")
     for file, text in [("uid_map", f"0 {user} 1"), ("setgroups", "deny"), ("gid_map", f"0 {group} 1")]:
         Path("/proc/self", file).write_text(text)
+    ip("link set lo up")
     ip(f"link add {BRIDGE} up type bridge")
     ip(f"address add {SUBNET}.254/24 dev {BRIDGE}")
 
