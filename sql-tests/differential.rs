@@ -14,7 +14,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use crate::client::{CONNECTION_LOST, Client, Reply, SqlError, TextRow};
-use crate::node::Node;
+use crate::server::{Server, Shape, in_each_shape};
 use queries::{Generator, Query};
 
 const OVERFLOW: u16 = 1690;
@@ -38,14 +38,16 @@ struct Tally {
     mismatched: usize,
 }
 
-#[test]
-fn fast_paths_agree_with_stock_operators() {
+in_each_shape!(fast_paths_agree_with_stock_operators);
+
+fn fast_paths_agree_with_stock_operators(shape: Shape) {
+    let server = Mutex::new(Server::start(shape));
     let query_count = std::env::var("DIFFERENTIAL_QUERIES").map_or(50, |text| text.parse().unwrap());
     let (seeds, tally) = (Mutex::new(seeds()), Mutex::new(Tally::default()));
     let next_seed = || seeds.lock().unwrap().next();
     std::thread::scope(|scope| {
         for _ in 0..WORKERS {
-            scope.spawn(|| std::iter::from_fn(next_seed).for_each(|seed| run_seed(seed, query_count, &tally)));
+            scope.spawn(|| std::iter::from_fn(next_seed).for_each(|seed| run_seed(&server, seed, query_count, &tally)));
         }
     });
     let tally = tally.into_inner().unwrap();
@@ -54,13 +56,17 @@ fn fast_paths_agree_with_stock_operators() {
     assert!(tally.with_rows * 2 > tally.empty + tally.overflowed, "too few queries had rows to compare");
 }
 
-fn run_seed(seed: u64, query_count: usize, tally: &Mutex<Tally>) {
-    let (mut node, mut fast) = Node::with_database();
-    let mut stock = node.ports.client_in("test");
+fn run_seed(server: &Mutex<Server>, seed: u64, query_count: usize, tally: &Mutex<Tally>) {
+    let database = format!("seed_{seed}");
+    let mut fast = server.lock().unwrap().new_database(&database);
+    let frontends: Vec<_> = server.lock().unwrap().frontends.iter().map(|node| node.ports).collect();
+    // In a cluster, loads and each side of the comparison use a frontend of their own.
+    let (mut stock, loader) = (frontends[0].client_in(&database), frontends[frontends.len() / 2]);
+    fast.run("SET distributed_min_rows = 0");
     stock.run("SET enable_fast_paths = false");
     eprintln!("seed {seed}");
     let mut random = StdRng::seed_from_u64(seed);
-    let (tables, history) = tables::create(&mut random, node.ports, &mut fast);
+    let (tables, history) = tables::create(&mut random, loader, &database, &mut fast);
     let mut history = Some(history);
     let mut generator = Generator::new(random, tables);
     for number in 0..query_count {
@@ -78,12 +84,13 @@ fn run_seed(seed: u64, query_count: usize, tally: &Mutex<Tally>) {
                 }
                 eprintln!("\nDIFFERENTIAL_SEEDS={seed}, query {number}: {difference}\n{};", query.sql);
                 if [&mut fast, &mut stock].into_iter().any(is_lost) {
-                    eprintln!("{}", node.crash().unwrap_or("the connection is lost".into()));
+                    eprintln!("{}", server.lock().unwrap().crash().unwrap_or("the connection is lost".into()));
                     return;
                 }
             }
         }
     }
+    fast.run(&format!("DROP DATABASE {database}"));
 }
 
 fn is_lost(client: &mut Client) -> bool {

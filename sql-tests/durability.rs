@@ -8,18 +8,24 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::client::{CONNECTION_LOST, Client};
-use crate::node::{Node, Ports, files_under};
+use crate::node::{Ports, files_under};
 use crate::process::wait_for;
+use crate::server::{Server, Shape, in_each_shape};
 
-#[test]
-fn concurrent_updates_of_one_row_all_count() {
-    let (node, mut client) = Node::with_database();
+in_each_shape!(
+    concurrent_updates_of_one_row_all_count,
+    kill_9_during_loads_keeps_each_acknowledged_one_and_none_in_part,
+    a_flipped_byte_in_a_segment_is_an_error_that_names_the_file,
+);
+
+fn concurrent_updates_of_one_row_all_count(shape: Shape) {
+    let (server, mut client) = Server::with_database(shape);
     client.run("CREATE TABLE counter (id INT NOT NULL, n INT) PRIMARY KEY (id)");
     client.run("INSERT INTO counter VALUES (1, 0)");
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
-                let mut client = node.ports.client_in("test");
+                let mut client = server.ports.client_in("test");
                 for _ in 0..15 {
                     assert_eq!(client.run("UPDATE counter SET n = n + 1 WHERE id = 1").affected_rows, 1);
                 }
@@ -73,14 +79,13 @@ fn stored_batches(client: &mut Client) -> BTreeSet<u64> {
     lines.iter().map(check).collect()
 }
 
-#[test]
-fn kill_9_during_loads_keeps_each_acknowledged_one_and_none_in_part() {
-    let (mut node, mut client) = Node::with_database();
+fn kill_9_during_loads_keeps_each_acknowledged_one_and_none_in_part(shape: Shape) {
+    let (mut server, mut client) = Server::with_database(shape);
     client.run("CREATE TABLE events (n INT, batch BIGINT) DISTRIBUTED BY HASH(n) BUCKETS 4");
     let next_batch = AtomicU64::new(0);
     for loads_before_kill in [1, 30, 8, 17] {
         let (first, ports, acknowledged) =
-            (next_batch.load(Ordering::Relaxed), node.ports, Mutex::new(BTreeSet::new()));
+            (next_batch.load(Ordering::Relaxed), server.ports, Mutex::new(BTreeSet::new()));
         std::thread::scope(|scope| {
             let write = |mut client: Client| {
                 loop {
@@ -97,39 +102,39 @@ fn kill_9_during_loads_keeps_each_acknowledged_one_and_none_in_part() {
                 let stopped = writers.iter().any(|writer| writer.is_finished());
                 (stopped || acknowledged.lock().unwrap().len() >= loads_before_kill).then_some(stopped)
             });
-            node.kill();
+            server.kill();
             assert!(!stopped_early, "a load failed before the kill");
         });
-        node.restart();
+        server.restart();
 
-        let (mut client, end) = (node.ports.client_in("test"), next_batch.load(Ordering::Relaxed));
+        let (mut client, end) = (server.ports.client_in("test"), next_batch.load(Ordering::Relaxed));
         let stored = stored_batches(&mut client);
         for batch in (0..first).chain(acknowledged.into_inner().unwrap()) {
             assert!(stored.contains(&batch), "batch {batch} was acknowledged and is lost");
         }
         for batch in first..end {
             let expected = if stored.contains(&batch) { Sent::AlreadyLoaded } else { Sent::Loaded };
-            assert_eq!(send(batch, node.ports, &mut client), expected, "retrying batch {batch}");
+            assert_eq!(send(batch, server.ports, &mut client), expected, "retrying batch {batch}");
         }
         assert_eq!(stored_batches(&mut client), (0..end).collect());
     }
 }
 
-#[test]
-fn a_flipped_byte_in_a_segment_is_an_error_that_names_the_file() {
-    let (mut node, mut client) = Node::with_database();
+fn a_flipped_byte_in_a_segment_is_an_error_that_names_the_file(shape: Shape) {
+    let (mut server, mut client) = Server::with_database(shape);
     client.run("CREATE TABLE t (id INT, noise BIGINT) DISTRIBUTED BY HASH(id) BUCKETS 1");
     client.run("CREATE TABLE other (id INT)");
     client.run("INSERT INTO other VALUES (1)");
     let mut random = StdRng::seed_from_u64(0);
     let rows: String = (0..5000).map(|id| format!("{id}\t{}\n", random.random::<i64>())).collect();
-    node.ports.load("test", "t", "noise", &rows);
+    server.ports.load("test", "t", "noise", &rows);
     client.run("ALTER TABLE t COMPACT");
-    node.kill();
+    server.kill();
 
     // A segment that compaction replaced may still be on disk, so damage every large one.
     let mut damaged = Vec::new();
-    for path in files_under(node.data_dir()).iter().filter(|path| path.parent().unwrap().ends_with("files")) {
+    let files: Vec<_> = server.nodes().flat_map(|node| files_under(node.data_dir())).collect();
+    for path in files.iter().filter(|path| path.parent().unwrap().ends_with("files")) {
         let mut bytes = std::fs::read(path).unwrap();
         if bytes.len() > 5000 * size_of::<i64>() {
             let middle = bytes.len() / 2;
@@ -140,8 +145,8 @@ fn a_flipped_byte_in_a_segment_is_an_error_that_names_the_file() {
     }
     assert!(!damaged.is_empty(), "found no segment");
 
-    node.restart();
-    let mut client = node.ports.client_in("test");
+    server.restart();
+    let mut client = server.ports.client_in("test");
     for fast in [true, false] {
         client.run(&format!("SET enable_fast_paths = {fast}"));
         let error = client.error("SELECT * FROM t");

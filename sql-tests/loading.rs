@@ -7,42 +7,50 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::process::{Process, wait_for};
+use crate::server::{Server, Shape, in_each_shape};
+
+in_each_shape!(
+    marks_quotes_and_delimiters_stay_out_of_values,
+    an_absent_json_key_takes_the_default,
+    a_retry_after_a_lost_reply_loads_nothing,
+    a_row_with_no_partition_is_a_bad_row,
+    loads_take_the_global_time_zone_unless_they_name_one,
+    peoples_files_give_the_clean_files_result,
+    a_rerun_loads_nothing_until_the_table_is_emptied,
+    a_rerun_after_a_failure_loads_only_what_is_missing,
+    a_failed_first_load_leaves_nothing_behind,
+    names_stay_text,
+    the_password_comes_from_a_file,
+);
 
 const CLEAN: &str = "id,name,born,price\n1,Ann,2024-01-02,1234.50\n2,Zoë,2023-12-25,-7.25\n";
 const CLEAN_ROWS: [&str; 2] = ["1 Ann 2024-01-02 1234.50", "2 Zoë 2023-12-25 -7.25"];
 
 /// A server with the database `test`, reached only over HTTP.
 struct Site {
-    process: Process,
-    address: String,
-    /// Holds the data folder and the files to load.
+    server: Server,
+    /// Holds the files to load.
     folder: TempDir,
 }
 
 impl Site {
-    fn start() -> Self {
-        let site = Self::serve(TempDir::new().unwrap());
-        site.sql("CREATE DATABASE test");
-        site
-    }
-
-    fn serve(folder: TempDir) -> Self {
-        let process = Process::spawn(&["serve"], &folder.path().join("data"));
-        let address =
-            wait_for("the HTTP port", || Some(process.stdout().split_once(", http ")?.1.split_once(',')?.0.to_owned()));
-        Self { process, address, folder }
+    fn start(shape: Shape) -> Self {
+        Self { server: Server::with_database(shape).0, folder: TempDir::new().unwrap() }
     }
 
     fn restart(mut self) -> Self {
-        self.process.kill();
-        Self::serve(self.folder)
+        self.server.restart();
+        self
+    }
+
+    fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.server.ports.http)
     }
 
     /// Runs `staffa`. Gives all that it printed, as an error if it failed.
     fn staffa(&self, arguments: &[&str]) -> Result<String, String> {
         let mut command = crate::process::staffa();
-        command.args(arguments).current_dir(&self.folder).env_clear().env("STAFFA_URL", &self.address);
+        command.args(arguments).current_dir(&self.folder).env_clear().env("STAFFA_URL", self.address());
         let output = command.output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         if output.status.success() { Ok(text) } else { Err(text) }
@@ -65,7 +73,7 @@ impl Site {
 
     /// Sends a Stream Load to `test.t`, with one HTTP chunk for each part.
     fn send(&self, headers: &[&str], parts: &[&str]) -> TcpStream {
-        let mut request = format!("PUT /api/test/t/_stream_load HTTP/1.1\r\nHost: {}\r\n", self.address);
+        let mut request = format!("PUT /api/test/t/_stream_load HTTP/1.1\r\nHost: {}\r\n", self.address());
         let login = format!("Authorization: Basic {}", BASE64_STANDARD.encode("root:"));
         for header in [&login, "Transfer-Encoding: chunked", "Connection: close"].iter().chain(headers).chain(&[""]) {
             request += &format!("{header}\r\n");
@@ -73,7 +81,7 @@ impl Site {
         for part in parts.iter().chain(&[""]) {
             request += &format!("{:x}\r\n{part}\r\n", part.len());
         }
-        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let mut stream = TcpStream::connect(self.address()).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
         stream
     }
@@ -90,9 +98,8 @@ fn assert_mentions(text: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| text.contains(part)), "{text:?} does not mention all of {parts:?}");
 }
 
-#[test]
-fn marks_quotes_and_delimiters_stay_out_of_values() {
-    let site = Site::start();
+fn marks_quotes_and_delimiters_stay_out_of_values(shape: Shape) {
+    let site = Site::start(shape);
     site.sql("CREATE TABLE test.t (id INT, name VARCHAR(8))");
     let loads: [(&[&str], &[&str]); 5] = [
         (&[], &["\u{feff}1,oak\n2,elm\n"]),
@@ -110,9 +117,8 @@ fn marks_quotes_and_delimiters_stay_out_of_values() {
     assert_eq!(site.restart().sql("SELECT * FROM test.t ORDER BY id"), expected);
 }
 
-#[test]
-fn an_absent_json_key_takes_the_default() {
-    let site = Site::start();
+fn an_absent_json_key_takes_the_default(shape: Shape) {
+    let site = Site::start(shape);
     site.sql("CREATE TABLE test.t (id INT, tier INT DEFAULT '3')");
     site.stream_load(
         &["format: json", "strip_outer_array: true"],
@@ -121,9 +127,8 @@ fn an_absent_json_key_takes_the_default() {
     assert_eq!(site.sql("SELECT * FROM test.t ORDER BY id"), ["1 3", "2 NULL", "3 8"]);
 }
 
-#[test]
-fn a_retry_after_a_lost_reply_loads_nothing() {
-    let mut site = Site::start();
+fn a_retry_after_a_lost_reply_loads_nothing(shape: Shape) {
+    let mut site = Site::start(shape);
     site.sql("CREATE TABLE test.t (id INT, name VARCHAR(8))");
     assert_eq!(site.stream_load(&["label: b7"], &["1\tx\nbad\ty\n"])["Status"], "Fail");
     let unread = site.send(&["label: b7"], &["1\tx\n"]);
@@ -137,9 +142,8 @@ fn a_retry_after_a_lost_reply_loads_nothing() {
     }
 }
 
-#[test]
-fn a_row_with_no_partition_is_a_bad_row() {
-    let site = Site::start();
+fn a_row_with_no_partition_is_a_bad_row(shape: Shape) {
+    let site = Site::start(shape);
     site.sql("CREATE TABLE test.t (id INT, n INT) PARTITION BY RANGE(id) (PARTITION low VALUES LESS THAN ('10'))");
     let rows = ["1\t1\n\n50\t2\n2\tx\n3\t3\n"];
     assert_mentions(site.stream_load(&[], &rows)["Message"].as_str().unwrap(), &["line 3", "50"]);
@@ -147,18 +151,16 @@ fn a_row_with_no_partition_is_a_bad_row() {
     assert_eq!(site.sql("SELECT * FROM test.t ORDER BY id"), ["1 1", "3 3"]);
 }
 
-#[test]
-fn loads_take_the_global_time_zone_unless_they_name_one() {
-    let site = Site::start();
+fn loads_take_the_global_time_zone_unless_they_name_one(shape: Shape) {
+    let site = Site::start(shape);
     site.sql("CREATE TABLE test.t (seen DATETIME); SET GLOBAL time_zone = '+02:00'");
     site.stream_load(&[], &["2030-01-01T00:00:00Z"]);
     site.stream_load(&["timezone: Asia/Tokyo"], &["2030-01-01T00:00:00Z"]);
     assert_eq!(site.sql("SELECT * FROM test.t ORDER BY 1"), ["2030-01-01 02:00:00", "2030-01-01 09:00:00"]);
 }
 
-#[test]
-fn peoples_files_give_the_clean_files_result() {
-    let site = Site::start();
+fn peoples_files_give_the_clean_files_result(shape: Shape) {
+    let site = Site::start(shape);
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     gzip.write_all(CLEAN.as_bytes()).unwrap();
     let files = [
@@ -181,9 +183,8 @@ fn peoples_files_give_the_clean_files_result() {
     }
 }
 
-#[test]
-fn a_rerun_loads_nothing_until_the_table_is_emptied() {
-    let site = Site::start();
+fn a_rerun_loads_nothing_until_the_table_is_emptied(shape: Shape) {
+    let site = Site::start(shape);
     let count_after = |flags: &[&str], says: &str| {
         assert_mentions(&site.load(CLEAN, "test.t", flags).unwrap(), &[says]);
         site.sql("SELECT count(*) FROM test.t").remove(0)
@@ -198,9 +199,8 @@ fn a_rerun_loads_nothing_until_the_table_is_emptied() {
     }
 }
 
-#[test]
-fn a_rerun_after_a_failure_loads_only_what_is_missing() {
-    let site = Site::start();
+fn a_rerun_after_a_failure_loads_only_what_is_missing(shape: Shape) {
+    let site = Site::start(shape);
     site.sql("CREATE TABLE test.t (id TINYINT)");
     site.write("a.csv", "id\n1\n");
     site.write("b.csv", "id\n2\n300\n");
@@ -211,9 +211,8 @@ fn a_rerun_after_a_failure_loads_only_what_is_missing() {
     assert_eq!(site.sql("SELECT id FROM test.t ORDER BY id"), ["1", "2", "30"]);
 }
 
-#[test]
-fn a_failed_first_load_leaves_nothing_behind() {
-    let site = Site::start();
+fn a_failed_first_load_leaves_nothing_behind(shape: Shape) {
+    let site = Site::start(shape);
     let databases = site.sql("SHOW DATABASES");
     let files: [(&[u8], &[&str]); 3] = [
         (b"id,born\n1,01/02/2024\n", &["line 2", "'01/02/2024'", "--date-order dmy"]),
@@ -230,18 +229,16 @@ fn a_failed_first_load_leaves_nothing_behind() {
     assert_eq!(site.sql("SELECT * FROM fresh.t"), ["1 2024-02-01"]);
 }
 
-#[test]
-fn names_stay_text() {
-    let site = Site::start();
+fn names_stay_text(shape: Shape) {
+    let site = Site::start(shape);
     let file = "\"a` INT); DROP DATABASE test; --\",\"b=1,(c)\",größe,select,back\\\n1,2,3,NA,5\n";
     site.load(file, "test.my `table`?/#1", &["--null", "NA"]).unwrap();
     let printed = site.staffa(&["sql", "--database", "test", "-e", "SELECT * FROM `my ``table``?/#1`"]).unwrap();
     assert_eq!(printed, "a` INT); DROP DATABASE test; --\tb=1,(c)\tgröße\tselect\tback\\\\\n1\t2\t3\tNULL\t5\n");
 }
 
-#[test]
-fn the_password_comes_from_a_file() {
-    let site = Site::start();
+fn the_password_comes_from_a_file(shape: Shape) {
+    let site = Site::start(shape);
     site.sql("SET PASSWORD = PASSWORD('open sesame')");
     assert_mentions(&site.load(CLEAN, "test.t", &[]).unwrap_err(), &["Access denied"]);
     site.write("secret", "open sesame\n");

@@ -2,12 +2,15 @@
 
 mod cancellation;
 mod client;
+mod cluster;
 mod command_line;
 mod differential;
 mod durability;
+mod exchanges;
 mod loading;
 mod node;
 mod process;
+mod server;
 mod sessions;
 mod slt;
 mod unfinished;

@@ -1,4 +1,4 @@
-//! A real server on a temporary folder, which a test can kill and restart.
+//! One real node on a temporary folder, which a test can kill and restart.
 
 use std::path::{Path, PathBuf};
 
@@ -10,72 +10,85 @@ use crate::client::{Client, SqlError};
 use crate::process::{PATIENCE, Process, wait_for};
 
 pub struct Node {
-    process: Process,
+    pub process: Process,
+    /// `serve`, `fe` or `be`.
+    command: &'static str,
     data_dir: TempDir,
-    /// They change at each restart.
+    /// They change at each restart, and are known once the node is ready.
     pub ports: Ports,
+    /// Known once a node with an rpc port is ready.
+    pub id: String,
 }
 
-#[derive(Clone, Copy)]
+/// A port that the node lacks is 0.
+#[derive(Clone, Copy, Default)]
 pub struct Ports {
-    mysql: u16,
-    http: u16,
+    pub mysql: u16,
+    pub http: u16,
+    pub rpc: u16,
 }
 
 impl Node {
-    pub fn start() -> Self {
+    pub fn spawn(command: &'static str, flags: &[&str]) -> Self {
         let data_dir = TempDir::new().unwrap();
-        let (process, ports) = serve(data_dir.path());
-        Self { process, data_dir, ports }
+        let process = Process::spawn(&[&[command], flags].concat(), data_dir.path());
+        Self { process, command, data_dir, ports: Ports::default(), id: String::new() }
     }
 
-    /// A new node, and a client in its new database `test`.
-    pub fn with_database() -> (Self, Client) {
-        let node = Self::start();
-        let mut client = node.ports.client();
-        client.run("CREATE DATABASE test");
-        client.run("USE test");
-        (node, client)
+    /// Returns once the node is a member and takes requests.
+    pub fn start(command: &'static str, flags: &[&str]) -> Self {
+        let mut node = Self::spawn(command, flags);
+        node.await_health();
+        node
+    }
+
+    /// `kill -9`, then a new process on the same folder.
+    pub fn respawn(&mut self, flags: &[&str]) {
+        self.process.kill();
+        self.process = Process::spawn(&[&[self.command], flags].concat(), self.data_dir());
+    }
+
+    /// `kill -9`, and an empty folder.
+    pub fn wipe(&mut self) {
+        self.process.kill();
+        self.data_dir = TempDir::new().unwrap();
+    }
+
+    pub fn await_ports(&mut self) {
+        let line = wait_for("the node to be ready", || {
+            assert_eq!(self.process.exit_status(), None, "the node stopped before it was ready");
+            Some(self.process.stdout()).filter(|line| line.ends_with('\n'))
+        });
+        let parts = line.trim_end().strip_prefix("Staffa is ready: ").unwrap_or_else(|| panic!("it printed {line:?}"));
+        let part = |name: &str| parts.split(", ").find_map(|part| part.strip_prefix(name));
+        let port = |name: &str| part(&format!("{name} 127.0.0.1:")).map_or(0, |port| port.parse().unwrap());
+        self.ports = Ports { mysql: port("mysql"), http: port("http"), rpc: port("rpc") };
+        self.id = part("node ").unwrap_or_default().to_owned();
+    }
+
+    pub fn await_health(&mut self) {
+        self.await_ports();
+        wait_for("the node to be healthy", || {
+            assert_eq!(self.process.exit_status(), None, "the node stopped before it was healthy");
+            (self.ports.get("/api/health").0 == 200).then_some(())
+        });
+    }
+
+    /// What `--join` and `ALTER SYSTEM` call it.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.ports.rpc)
     }
 
     pub fn data_dir(&self) -> &Path {
         self.data_dir.path()
     }
-
-    /// `kill -9`.
-    pub fn kill(&mut self) {
-        self.process.kill();
-    }
-
-    /// `kill -9`, then a new process on the same folder.
-    pub fn restart(&mut self) {
-        self.kill();
-        (self.process, self.ports) = serve(self.data_dir.path());
-    }
-
-    /// How the server died, if it has.
-    pub fn crash(&mut self) -> Option<String> {
-        self.process.exit_status().map(|status| format!("the server died ({status}):\n{}", self.process.stderr()))
-    }
 }
 
-fn serve(data_dir: &Path) -> (Process, Ports) {
-    let mut process = Process::spawn(&["serve"], data_dir);
-    let line = wait_for("the server to be ready", || {
-        assert_eq!(process.exit_status(), None, "the server stopped before it was ready");
-        Some(process.stdout()).filter(|line| line.ends_with('\n'))
-    });
-    let ports = Ports::announced_in(&line).unwrap_or_else(|| panic!("the server printed {line:?}"));
-    (process, ports)
+fn agent() -> ureq::config::ConfigBuilder<ureq::typestate::AgentScope> {
+    ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE))
 }
 
 impl Ports {
-    fn announced_in(line: &str) -> Option<Self> {
-        let ports = line.strip_prefix("Staffa is ready: mysql 127.0.0.1:")?.strip_suffix(", time zone UTC\n")?;
-        let (mysql, http) = ports.split_once(", http 127.0.0.1:")?;
-        Some(Self { mysql: mysql.parse().ok()?, http: http.parse().ok()? })
-    }
-
     pub fn log_in(self, password: &str, database: Option<&str>) -> Result<Client, SqlError> {
         Client::connect(self.mysql, password, database)
     }
@@ -88,11 +101,16 @@ impl Ports {
         self.log_in("", Some(database)).unwrap()
     }
 
+    /// The status and the body.
+    pub fn get(self, path: &str) -> (u16, String) {
+        let agent: ureq::Agent = agent().http_status_as_error(false).build().into();
+        let mut response = agent.get(format!("http://127.0.0.1:{}{path}", self.http)).call().unwrap();
+        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+    }
+
     /// Loads tab-separated rows and gives the server's reply. An error means that none came.
     pub fn stream_load(self, database: &str, table: &str, label: &str, rows: &str) -> Result<Value, ureq::Error> {
-        let agent: ureq::Agent =
-            ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE)).build().into();
-        let mut response = agent
+        let mut response = ureq::Agent::from(agent().build())
             .put(format!("http://127.0.0.1:{}/api/{database}/{table}/_stream_load", self.http))
             .header("Authorization", format!("Basic {}", BASE64_STANDARD.encode("root:")))
             .header("label", label)

@@ -33,9 +33,14 @@ impl Process {
     pub fn spawn(arguments: &[&str], data_dir: &Path) -> Self {
         let logs = TempDir::new().unwrap();
         let mut command = staffa();
-        command.args(arguments).arg("--data-dir").arg(data_dir).args(["--mysql-port", "0", "--http-port", "0"]);
+        command.args(arguments).arg("--data-dir").arg(data_dir);
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"STAFFA_")) {
             command.env_remove(name);
+        }
+        // Variables, so that a flag can override them.
+        command.envs([("STAFFA_MYSQL_PORT", "0"), ("STAFFA_HTTP_PORT", "0")]);
+        if matches!(arguments[0], "fe" | "be") {
+            command.env("STAFFA_RPC_PORT", "0");
         }
         let log = |name| File::create(logs.path().join(name)).unwrap();
         let child = command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr")).spawn().unwrap();
@@ -59,6 +64,24 @@ impl Process {
             end(&mut self.watchdog);
         }
         status
+    }
+
+    /// The user and system time that the process has had, in hundredths of a second.
+    pub fn processor_ticks(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+        status.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    }
+
+    /// Waits for the process to fail, and gives its log.
+    pub fn failure(&mut self) -> String {
+        assert!(!wait_for("the node to stop", || self.exit_status()).success());
+        self.stderr()
+    }
+
+    /// Sends SIGTERM, and waits for the process to stop.
+    pub fn terminate(&mut self) -> ExitStatus {
+        assert!(Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status().unwrap().success());
+        wait_for("the node to stop", || self.exit_status())
     }
 
     /// `kill -9`.

@@ -6,7 +6,18 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Params, Row, Value};
 
 use crate::client::Client;
-use crate::node::Node;
+use crate::server::{Server, Shape, in_each_shape};
+
+in_each_shape!(
+    each_placeholder_is_its_own_value,
+    prepared_statements_read_and_write_with_new_values_each_time,
+    a_bound_date_time_means_the_same_as_its_literal,
+    the_same_text_follows_the_current_database,
+    columns_keep_their_declared_types_and_names,
+    multi_statements_run_in_order_until_one_fails,
+    variables_belong_to_one_connection_until_it_is_reset,
+    a_password_guards_both_ports_and_survives_a_restart,
+);
 
 /// The driver keeps each text prepared, so a second call executes the same statement again.
 #[track_caller]
@@ -20,9 +31,8 @@ fn execute(client: &mut Client, sql: &str, parameters: impl Into<Params>) {
     assert!(prepared::<Row>(client, sql, parameters).is_empty());
 }
 
-#[test]
-fn each_placeholder_is_its_own_value() {
-    let (_node, mut client) = Node::with_database();
+fn each_placeholder_is_its_own_value(shape: Shape) {
+    let (_server, mut client) = Server::with_database(shape);
     for pair in [(40, 41), (42, 43)] {
         assert_eq!(prepared::<(i64, i64)>(&mut client, "SELECT ?, ?", pair), [pair]);
     }
@@ -31,9 +41,8 @@ fn each_placeholder_is_its_own_value() {
     assert_eq!(prepared::<(String, i64)>(&mut client, "SELECT '?', /* ? */ ?", (1,)), [("?".into(), 1)]);
 }
 
-#[test]
-fn prepared_statements_read_and_write_with_new_values_each_time() {
-    let (_node, mut client) = Node::with_database();
+fn prepared_statements_read_and_write_with_new_values_each_time(shape: Shape) {
+    let (_server, mut client) = Server::with_database(shape);
     client.run("CREATE TABLE t (id INT NOT NULL, name VARCHAR(40), price DECIMAL(9,2)) PRIMARY KEY (id)");
     let hostile = "'); DROP TABLE t; -- \\";
     for (id, name) in [(1, Some("oak")), (2, Some(hostile)), (3, None)] {
@@ -59,9 +68,8 @@ fn prepared_statements_read_and_write_with_new_values_each_time() {
     assert_eq!(prepared::<(String, String)>(&mut client, by_id, (2,)), [("new".into(), "7.5".into())]);
 }
 
-#[test]
-fn a_bound_date_time_means_the_same_as_its_literal() {
-    let (_node, mut client) = Node::with_database();
+fn a_bound_date_time_means_the_same_as_its_literal(shape: Shape) {
+    let (_server, mut client) = Server::with_database(shape);
     let moment = Value::Date(2030, 6, 1, 2, 0, 0, 0);
     client.run("SET time_zone = '+05:30'");
     client.run("CREATE TABLE t (id INT, ts DATETIME)");
@@ -75,9 +83,8 @@ fn a_bound_date_time_means_the_same_as_its_literal() {
     assert_eq!(refused.unwrap_err().code, 1366);
 }
 
-#[test]
-fn the_same_text_follows_the_current_database() {
-    let (node, mut client) = Node::with_database();
+fn the_same_text_follows_the_current_database(shape: Shape) {
+    let (server, mut client) = Server::with_database(shape);
     for (database, rows) in [("east", "(1)"), ("west", "(1), (2)")] {
         client.run(&format!("CREATE DATABASE {database}"));
         client.run(&format!("CREATE TABLE {database}.t (id INT)"));
@@ -86,18 +93,17 @@ fn the_same_text_follows_the_current_database() {
     for (database, count) in [("east", "1"), ("west", "2"), ("east", "1")] {
         client.run(&format!("USE {database}"));
         assert_eq!(client.lines("SELECT COUNT(*) FROM t"), [count]);
-        let mut other = node.ports.client_in(&format!("default_catalog.{database}"));
+        let mut other = server.ports.client_in(&format!("default_catalog.{database}"));
         assert_eq!(other.lines("SELECT COUNT(*) FROM t"), [count]);
     }
-    assert_eq!(node.ports.client_in("default_catalog.").error("SELECT COUNT(*) FROM t").code, 1046);
-    assert_eq!(node.ports.log_in("", Some("absent")).err().unwrap().code, 1049);
+    assert_eq!(server.ports.client_in("default_catalog.").error("SELECT COUNT(*) FROM t").code, 1046);
+    assert_eq!(server.ports.log_in("", Some("absent")).err().unwrap().code, 1049);
     assert_eq!(client.error("SELECT * FROM absent").code, 1146);
     assert_eq!(client.error("SELECT absent FROM t").code, 1054);
 }
 
-#[test]
-fn columns_keep_their_declared_types_and_names() {
-    let (_node, mut client) = Node::with_database();
+fn columns_keep_their_declared_types_and_names(shape: Shape) {
+    let (_server, mut client) = Server::with_database(shape);
     client.run(
         "CREATE TABLE t (id INT NOT NULL, flag BOOLEAN, huge LARGEINT, price DECIMAL(12,2), code CHAR(3), \
          name VARCHAR(40), bytes VARBINARY(8), day DATE, ts DATETIME)",
@@ -140,9 +146,8 @@ fn columns_keep_their_declared_types_and_names() {
     }
 }
 
-#[test]
-fn multi_statements_run_in_order_until_one_fails() {
-    let (_node, mut client) = Node::with_database();
+fn multi_statements_run_in_order_until_one_fails(shape: Shape) {
+    let (_server, mut client) = Server::with_database(shape);
     let script = "CREATE TABLE t (s STRING); INSERT INTO t VALUES ('a;b'); /* ; */ SELECT s FROM t; SELECT 'last';";
     let results = client.driver(async |connection| {
         let (mut reply, mut results) = (connection.query_iter(script).await?, Vec::new());
@@ -156,32 +161,30 @@ fn multi_statements_run_in_order_until_one_fails() {
     assert_eq!(client.lines("SELECT s FROM t ORDER BY s"), ["a;b", "ran"]);
 }
 
-#[test]
-fn variables_belong_to_one_connection_until_it_is_reset() {
-    let (node, mut client) = Node::with_database();
+fn variables_belong_to_one_connection_until_it_is_reset(shape: Shape) {
+    let (server, mut client) = Server::with_database(shape);
     let ask = "SELECT @x, @@query_timeout, database()";
     let fresh = client.lines(ask);
     client.run("SET @x = 5, query_timeout = 77");
     assert_eq!(client.lines(ask), ["5 77 test"]);
-    assert_eq!(node.ports.client_in("test").lines(ask), fresh);
+    assert_eq!(server.ports.client_in("test").lines(ask), fresh);
     assert!(client.driver(async |connection| connection.reset().await).unwrap());
     assert_eq!(client.lines(ask), fresh);
 }
 
-#[test]
-fn a_password_guards_both_ports_and_survives_a_restart() {
-    let (mut node, mut client) = Node::with_database();
+fn a_password_guards_both_ports_and_survives_a_restart(shape: Shape) {
+    let (mut server, mut client) = Server::with_database(shape);
     client.run("CREATE TABLE t (id INT)");
-    assert_eq!(node.ports.log_in("x", None).err().unwrap().code, 1045);
+    assert_eq!(server.ports.log_in("x", None).err().unwrap().code, 1045);
     client.run("SET PASSWORD = PASSWORD('x')");
     for restart in [false, true] {
         if restart {
-            node.restart();
+            server.restart();
         }
         for wrong in ["", "X"] {
-            assert_eq!(node.ports.log_in(wrong, None).err().unwrap().code, 1045);
+            assert_eq!(server.ports.log_in(wrong, None).err().unwrap().code, 1045);
         }
-        assert!(matches!(node.ports.stream_load("test", "t", "l", "1\n"), Err(ureq::Error::StatusCode(401))));
-        assert_eq!(node.ports.log_in("x", Some("test")).unwrap().lines("SELECT count(*) FROM t"), ["0"]);
+        assert!(matches!(server.ports.stream_load("test", "t", "l", "1\n"), Err(ureq::Error::StatusCode(401))));
+        assert_eq!(server.ports.log_in("x", Some("test")).unwrap().lines("SELECT count(*) FROM t"), ["0"]);
     }
 }

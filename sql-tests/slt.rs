@@ -1,10 +1,11 @@
-//! Runs every `cases/**/*.slt` file over the MySQL text protocol, with fast paths on and off.
+//! Runs every `cases/**/*.slt` file over the MySQL text protocol, with fast paths on and off, on one node and on a
+//! follower of a cluster.
 //!
 //! - `SLT=text` runs only the files whose path holds that text.
 //! - A file starts in an empty database that has the file's name.
 //! - NULL prints as `NULL` and the empty string as `(empty)`. Column type letters are not checked.
-//! - `onlyif fast` before a record leaves it out when fast paths are off.
-//! - The statement `RESTART` kills the server with `kill -9`, starts it on the same folder and reconnects.
+//! - `onlyif fast` before a record leaves it out when fast paths are off, and `onlyif alone` on a cluster.
+//! - The statement `RESTART` kills every node with `kill -9`, starts each on its folder and reconnects.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -12,21 +13,36 @@ use std::sync::{Arc, Mutex};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Record, Runner};
 
 use crate::client::{Client, SqlError};
-use crate::node::{Node, files_under};
+use crate::node::files_under;
+use crate::server::{Server, Shape, in_each_shape};
 
 const RESTART: &str = "RESTART";
+const ONE_REPLICA: &str = " PROPERTIES ('replication_num' = '1')";
 
-#[test]
-fn with_fast_paths() {
-    run_files(true);
+#[derive(Clone, Copy)]
+struct Mode {
+    shape: Shape,
+    fast: bool,
+    /// Even the smallest query is spread over the backends, and a table has one replica unless it says otherwise.
+    spread: bool,
+}
+
+in_each_shape!(with_fast_paths, without_fast_paths);
+
+fn with_fast_paths(shape: Shape) {
+    run_files(Mode { shape, fast: true, spread: false });
+}
+
+fn without_fast_paths(shape: Shape) {
+    run_files(Mode { shape, fast: false, spread: shape == Shape::Cluster });
 }
 
 #[test]
-fn without_fast_paths() {
-    run_files(false);
+fn spread_over_a_cluster() {
+    run_files(Mode { shape: Shape::Cluster, fast: true, spread: true });
 }
 
-fn run_files(fast: bool) {
+fn run_files(mode: Mode) {
     let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("sql-tests/cases");
     let filter = std::env::var("SLT").unwrap_or_default();
     let chosen = |path: &PathBuf| {
@@ -40,13 +56,7 @@ fn run_files(fast: bool) {
     let mut failure_count = 0;
     for path in files {
         let failures = match sqllogictest::parse_file(&path) {
-            Ok(records) => {
-                let restarts =
-                    records.iter().any(|record| matches!(record, Record::Statement { sql, .. } if sql == RESTART));
-                let database = path.file_stem().unwrap().to_str().unwrap();
-                let mut own = None;
-                run_file(records, database, fast, if restarts { &mut own } else { &mut shared })
-            }
+            Ok(records) => run_file(records, path.file_stem().unwrap().to_str().unwrap(), mode, &mut shared),
             Err(error) => vec![error.to_string()],
         };
         failures.iter().for_each(|failure| eprintln!("{failure}"));
@@ -55,33 +65,35 @@ fn run_files(fast: bool) {
     assert_eq!(failure_count, 0, "records failed; each is printed above");
 }
 
-/// Starts a node in `slot` if it is empty, and empties it if that node dies.
+/// Starts a server in `slot` if it is empty, and empties it if that server dies.
 fn run_file(
     records: Vec<Record<DefaultColumnType>>,
     database: &str,
-    fast: bool,
-    slot: &mut Option<Arc<Mutex<Node>>>,
+    mode: Mode,
+    slot: &mut Option<Arc<Mutex<Server>>>,
 ) -> Vec<String> {
-    let node = slot.get_or_insert_with(|| Arc::new(Mutex::new(Node::start()))).clone();
-    let mut client = node.lock().unwrap().ports.client();
+    let server = slot.get_or_insert_with(|| Arc::new(Mutex::new(Server::start(mode.shape)))).clone();
+    let mut client = server.lock().unwrap().ports.client();
     for left_over in client.lines("SHOW DATABASES").iter().filter(|name| *name != "information_schema") {
         client.run(&format!("DROP DATABASE `{}`", left_over.replace('`', "``")));
     }
     client.run(&format!("CREATE DATABASE `{database}`"));
 
-    let target = Target { node: node.clone(), database: database.into(), fast };
+    let target = Target { server: server.clone(), database: database.into(), mode };
     let mut runner = Runner::new(move || {
         std::future::ready(target.connect().map(|client| Connection { client, target: target.clone() }))
     });
-    if fast {
-        runner.add_label("fast");
+    for (label, holds) in [("fast", mode.fast), ("alone", mode.shape == Shape::Alone)] {
+        if holds {
+            runner.add_label(label);
+        }
     }
     let mut failures = Vec::new();
     for record in records.into_iter().take_while(|record| !matches!(record, Record::Halt { .. })) {
         if let Err(error) = runner.run(record) {
             failures.push(error.display(false).to_string());
         }
-        if let Some(crash) = node.lock().unwrap().crash() {
+        if let Some(crash) = server.lock().unwrap().crash() {
             failures.push(crash);
             *slot = None;
             break;
@@ -92,16 +104,19 @@ fn run_file(
 
 #[derive(Clone)]
 struct Target {
-    node: Arc<Mutex<Node>>,
+    server: Arc<Mutex<Server>>,
     database: String,
-    fast: bool,
+    mode: Mode,
 }
 
 impl Target {
     fn connect(&self) -> Result<Client, SqlError> {
-        let mut client = self.node.lock().unwrap().ports.log_in("", Some(&self.database))?;
-        if !self.fast {
+        let mut client = self.server.lock().unwrap().ports.log_in("", Some(&self.database))?;
+        if !self.mode.fast {
             client.try_run("SET enable_fast_paths = false")?;
+        }
+        if self.mode.spread {
+            client.try_run("SET distributed_min_rows = 0")?;
         }
         Ok(client)
     }
@@ -112,17 +127,22 @@ struct Connection {
     target: Target,
 }
 
+fn takes_properties(sql: &str) -> bool {
+    sql.starts_with("CREATE TABLE") && !["PROPERTIES", "SELECT", " LIKE "].iter().any(|word| sql.contains(word))
+}
+
 impl DB for Connection {
     type Error = SqlError;
     type ColumnType = DefaultColumnType;
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, SqlError> {
         if sql == RESTART {
-            self.target.node.lock().unwrap().restart();
+            self.target.server.lock().unwrap().restart();
             self.client = self.target.connect()?;
             return Ok(DBOutput::StatementComplete(0));
         }
-        let reply = self.client.try_run(sql)?;
+        let properties = if self.target.mode.spread && takes_properties(sql) { ONE_REPLICA } else { "" };
+        let reply = self.client.try_run(&format!("{sql}{properties}"))?;
         if reply.column_count == 0 {
             return Ok(DBOutput::StatementComplete(reply.affected_rows));
         }

@@ -1,6 +1,7 @@
 //! The `staffa` command.
 
 mod demo;
+mod flags;
 mod platform;
 mod serve;
 mod settings;
@@ -10,9 +11,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use staffa_client::{LoadArguments, SqlArguments};
-use staffa_common::{Error, Result};
+use staffa_common::Result;
 
-use crate::serve::ServeArguments;
+use crate::flags::{BackendArguments, FrontendArguments, ServeArguments};
 
 /// A real-time analytic database that speaks MySQL.
 #[derive(Parser)]
@@ -27,8 +28,12 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a server
+    /// Run a server: one frontend and one backend
     Serve(ServeArguments),
+    /// Run a frontend, which keeps the catalog and takes statements and loads
+    Fe(FrontendArguments),
+    /// Run a backend, which holds data and runs queries
+    Be(BackendArguments),
     /// Run a server, load the flights that left New York in 2013, and answer a few questions about them
     Demo {
         /// Stop after the answers instead of serving on
@@ -41,10 +46,11 @@ enum Command {
     Load(LoadArguments),
     /// Run SQL statements
     Sql(SqlArguments),
-    #[command(hide = true, alias = "be")]
-    Fe {
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        flags: Vec<String>,
+    /// Make a stopped frontend the only one of its cluster, after most frontends were lost for good
+    Recover {
+        /// The frontend's data folder
+        #[arg(long, env = "STAFFA_DATA_DIR")]
+        data_dir: PathBuf,
     },
 }
 
@@ -60,15 +66,19 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     match settings::parse::<Arguments>()?.command {
-        Command::Serve(server) => serve::run(server, |_| Ok(true)),
+        Command::Serve(server) => serve::run(server.options()?, |_| Ok(true)),
+        Command::Fe(frontend) => serve::run(frontend.options()?, |_| Ok(true)),
+        Command::Be(backend) => serve::run(backend.options()?, |_| Ok(true)),
         Command::Demo { exit, server } => {
-            let password = server.root_password()?.unwrap_or_default();
-            serve::run(server, move |addresses| demo::run(addresses, &password, exit).map(|()| !exit))
+            let options = server.options()?;
+            let password = options.root_password.clone().unwrap_or_default();
+            serve::run(options, move |addresses| demo::run(addresses, &password, exit).map(|()| !exit))
         }
         Command::Load(arguments) => staffa_client::load(arguments),
         Command::Sql(arguments) => staffa_client::sql(arguments),
-        Command::Fe { .. } => {
-            Err(Error::invalid("separate frontends and backends are not supported; `staffa serve` runs one of each"))
+        Command::Recover { data_dir } => {
+            println!("{}", staffa_server::recover(&data_dir)?);
+            Ok(())
         }
     }
 }

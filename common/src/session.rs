@@ -16,9 +16,10 @@ pub const MYSQL_VERSION: &str = "8.0.33";
 /// The longest statement or parameter, and the value of `max_allowed_packet`.
 pub const MAX_PACKET_BYTES: usize = 64 << 20;
 
+#[async_trait]
 pub trait SessionFactory: Send + Sync {
     /// `None` if there is no such user. A user with no password has the hash of the empty one.
-    fn password_of(&self, user: &str) -> Option<PasswordHash>;
+    async fn password_of(&self, user: &str) -> Result<Option<PasswordHash>>;
     /// An id for a new connection. The MySQL handshake sends it before the user is known.
     fn next_connection_id(&self) -> u32;
     /// Opens a session for a user whose password was checked.
@@ -33,9 +34,9 @@ pub trait Session: Send {
     async fn prepare(&mut self, sql: &str) -> Result<Prepared>;
     async fn execute_prepared(&mut self, prepared: &Prepared, parameters: Vec<Parameter>) -> Result<Outcome>;
     /// Takes `db`, `default_catalog.db` or `default_catalog.`.
-    fn use_database(&mut self, name: &str) -> Result<()>;
+    async fn use_database(&mut self, name: &str) -> Result<()>;
     /// Forgets variables, as `COM_RESET_CONNECTION` asks. The database stays.
-    fn reset(&mut self);
+    async fn reset(&mut self);
     /// The `autocommit` variable. It only shows in the status flags, and opens no transaction.
     fn autocommit(&self) -> bool;
     /// Resolves when `KILL CONNECTION` names this session.

@@ -75,7 +75,7 @@ struct Table {
 }
 
 /// Creates and fills the tables. Also gives what was done, for a report.
-pub fn create(random: &mut StdRng, ports: Ports, client: &mut Client) -> (Vec<Relation>, Vec<String>) {
+pub fn create(random: &mut StdRng, ports: Ports, database: &str, client: &mut Client) -> (Vec<Relation>, Vec<String>) {
     let mut models = [Model::Duplicate, Model::Aggregate, Model::Unique, Model::Primary];
     models.shuffle(random);
     let (mut relations, mut history) = (Vec::new(), Vec::new());
@@ -91,7 +91,7 @@ pub fn create(random: &mut StdRng, ports: Ports, client: &mut Client) -> (Vec<Re
                     history.push(format!("{sql:.1500};"));
                 }
                 Step::Load(rows) => {
-                    ports.load("test", &table.name, &format!("load_{}", history.len()), &table.load_body(rows));
+                    ports.load(database, &table.name, &format!("load_{}", history.len()), &table.load_body(rows));
                     history.push(format!("-- Stream Load of {} rows into {}", rows.len(), table.name));
                 }
             }
@@ -171,7 +171,9 @@ impl Table {
         };
         let (name, columns, keys, partitions) =
             (&self.name, columns.join(", "), keys.join(", "), self.partitions(random));
-        format!("CREATE TABLE {name} ({columns}) {model} KEY({keys}){partitions}{distribution}{order}")
+        // With one replica, no backend of a cluster has the whole table.
+        let properties = pick(random, &["", " PROPERTIES ('replication_num' = '1')"]);
+        format!("CREATE TABLE {name} ({columns}) {model} KEY({keys}){partitions}{distribution}{order}{properties}")
     }
 
     fn partitions(&self, random: &mut StdRng) -> String {

@@ -17,11 +17,11 @@ use crate::Services;
 use crate::reply::failure_with;
 
 /// The user whose Basic credentials the request carries.
-pub(crate) fn authenticate(services: &Services, headers: &HeaderMap) -> Result<String> {
+pub(crate) async fn authenticate(services: &Services, headers: &HeaderMap) -> Result<String> {
     let denied = |message: String| Error::new(ErrorKind::AccessDenied, message);
     let (user, password) = credentials(headers)
         .ok_or_else(|| denied("Access denied: send a user and password with Basic authentication".to_owned()))?;
-    match services.sessions.password_of(&user) {
+    match services.sessions.password_of(&user).await? {
         Some(hash) if hash.matches(&password) => Ok(user),
         _ => Err(denied(format!("Access denied for user '{user}'"))),
     }
@@ -35,8 +35,8 @@ fn credentials(headers: &HeaderMap) -> Option<(String, Vec<u8>)> {
 }
 
 /// A page from another site shows in `Origin`. One whose name was pointed at this machine shows in `Host`.
-pub(crate) async fn check_site(State(services): State<Arc<Services>>, request: Request, next: Next) -> Response {
-    match refuse_site(request.headers(), &services.allowed_hosts) {
+pub(crate) async fn check_site(State(allowed_hosts): State<Arc<[String]>>, request: Request, next: Next) -> Response {
+    match refuse_site(request.headers(), &allowed_hosts) {
         Some(refusal) => failure_with(StatusCode::FORBIDDEN, &Error::new(ErrorKind::AccessDenied, refusal)),
         None => next.run(request).await,
     }

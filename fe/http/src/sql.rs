@@ -48,7 +48,7 @@ pub(crate) async fn run(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Failure> {
-    let user = authenticate(&services, &headers)?;
+    let user = authenticate(&services, &headers).await?;
     let body = to_bytes(body, MAX_PACKET_BYTES).await.map_err(|error| {
         Error::invalid(format!("cannot read the request, which may have up to {} MiB: {error}", MAX_PACKET_BYTES >> 20))
     })?;
@@ -100,7 +100,7 @@ fn later_parts(parts: Receiver<Result<Part>>) -> impl futures::Stream<Item = io:
 /// Sends all of the reply but its last part, which it returns.
 async fn answer(session: &mut dyn Session, query: &Query, sender: &Sender<Result<Part>>) -> Result<Vec<u8>> {
     if let Some(database) = &query.database {
-        session.use_database(database)?;
+        session.use_database(database).await?;
     }
     let mut reply = Reply { text: Vec::new(), sender };
     let (mut rest, mut number) = (Some(query.query.as_str()), 0);

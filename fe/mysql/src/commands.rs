@@ -67,12 +67,12 @@ impl<'a> Commands<'a> {
             }
             PING => output.ok(self.status()),
             INIT_DB => {
-                self.session.use_database(utf8(body, "database name")?)?;
+                self.session.use_database(utf8(body, "database name")?).await?;
                 output.ok(self.status());
             }
             RESET_CONNECTION => {
                 self.statements.close_all();
-                self.session.reset();
+                self.session.reset().await;
                 output.ok(self.status());
             }
             SET_OPTION => {

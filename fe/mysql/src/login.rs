@@ -170,7 +170,7 @@ impl<'a> Login<'a> {
             }
         };
         let nonce = &self.nonce[..NONCE_BYTES];
-        if !self.sessions.password_of(user).is_some_and(|password| plugin.accepts(proof, nonce, &password)) {
+        if !self.sessions.password_of(user).await?.is_some_and(|password| plugin.accepts(proof, nonce, &password)) {
             let (host, used) = (self.peer.ip(), if is_blank(proof) { "NO" } else { "YES" });
             return Err(
                 LOGIN_DENIED.because(format!("Access denied for user '{user}'@'{host}' (using password: {used})"))
@@ -178,7 +178,7 @@ impl<'a> Login<'a> {
         }
         let mut session = self.sessions.open(self.connection_id, user, self.peer);
         if !given.database.is_empty() {
-            session.use_database(utf8(given.database, "database name")?)?;
+            session.use_database(utf8(given.database, "database name")?).await?;
         }
         if plugin == Plugin::CachingSha2 && !is_blank(proof) {
             output.packet(|payload| payload.put_slice(&FAST_LOGIN_SUCCEEDED));

@@ -47,6 +47,11 @@ pub enum Statement {
     CreateView(CreateView),
     Ddl(DdlStatement),
     Compact(TableName),
+    /// `ALTER SYSTEM`. Each node is named by its id or as `host:port`.
+    System {
+        action: SystemAction,
+        nodes: Vec<String>,
+    },
     Show(Show),
     Set(Vec<Assignment>),
     /// A database name, without its catalog. Empty for `USE default_catalog.` and `SET CATALOG default_catalog`.
@@ -58,6 +63,20 @@ pub enum Statement {
     Begin,
     Commit,
     Rollback,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SystemAction {
+    AddBackend,
+    AddFrontend,
+    Decommission,
+    CancelDecommission,
+    DropBackend {
+        force: bool,
+    },
+    DropFrontend,
+    /// Gives up the files that no live backend holds. It names no node.
+    Recover,
 }
 
 /// Whether `expr` is the keyword `DEFAULT`.
@@ -160,6 +179,10 @@ pub enum ShowSubject {
     Create(TableName),
     CreateDatabase(String),
     Partitions(TableName),
+    Tablets(TableName),
+    Tablet(u64),
+    Frontends,
+    Backends,
     Index(TableName),
     Variables {
         global: bool,

@@ -10,6 +10,7 @@ use staffa_parser::may_hold_password;
 use staffa_parser::sqlparser::keywords::ALL_KEYWORDS;
 
 use crate::relations::{Body, Listed, Sizes, database_names};
+use crate::replicas::replicas;
 use crate::rows::{NULL, Row, batch_of, columns_named, row, yes_or_no};
 use crate::variable_list::{CHARACTER_SET, COLLATION};
 use crate::{SystemContext, Variables, render};
@@ -78,6 +79,9 @@ pub(crate) const SYSTEM_TABLES: &[SystemTable] = &[
     empty("referential_constraints",
         "CONSTRAINT_CATALOG, CONSTRAINT_SCHEMA, CONSTRAINT_NAME, UNIQUE_CONSTRAINT_CATALOG, UNIQUE_CONSTRAINT_SCHEMA, \
          UNIQUE_CONSTRAINT_NAME, MATCH_OPTION, UPDATE_RULE, DELETE_RULE, TABLE_NAME, REFERENCED_TABLE_NAME"),
+    table("replicas", replicas,
+        "TABLE_SCHEMA, TABLE_NAME, BUCKET:int, TABLET_ID:int, BACKEND_ID:int, ZONE, STATE, VERSION:int, \
+         TABLE_ROWS:int, DATA_LENGTH:int"),
     empty("routines",
         "SPECIFIC_NAME, ROUTINE_CATALOG, ROUTINE_SCHEMA, ROUTINE_NAME, ROUTINE_TYPE, DATA_TYPE, DTD_IDENTIFIER, \
          ROUTINE_BODY, ROUTINE_DEFINITION, EXTERNAL_NAME, EXTERNAL_LANGUAGE, PARAMETER_STYLE, IS_DETERMINISTIC, \
@@ -239,7 +243,7 @@ fn short_model_name(model: KeyModel) -> String {
     render::model_name(model)[..3].to_owned()
 }
 
-fn stored_tables<'a>(context: &SystemContext<'a>) -> impl Iterator<Item = (Listed<'a>, &'a Table)> {
+pub(crate) fn stored_tables<'a>(context: &SystemContext<'a>) -> impl Iterator<Item = (Listed<'a>, &'a Table)> {
     Listed::all(context.catalog).filter_map(|listed| Some((listed, listed.table()?)))
 }
 

@@ -3,11 +3,13 @@
 mod columns;
 mod ddl;
 mod information_schema;
+mod members;
 mod names;
 mod partitions;
 mod properties;
 mod relations;
 mod render;
+mod replicas;
 mod rows;
 mod show;
 mod tables;
@@ -18,6 +20,7 @@ use std::time::Duration;
 
 pub use ddl::{create_table, create_view, define_table, run_ddl};
 pub use information_schema::system_table;
+pub use members::{Disks, Survey};
 pub use names::INFORMATION_SCHEMA;
 pub use show::{SHOW_TABLE, ShowPlan, show};
 use staffa_catalog::state::CatalogState;

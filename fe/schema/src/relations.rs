@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use staffa_catalog::state::{CatalogState, Relation, Table, View};
+use staffa_catalog::state::{CatalogState, Relation, Shard, Table, View};
 use staffa_common::ids::PartitionId;
 use staffa_common::manifest::{SegmentMeta, Step};
 use staffa_common::schema::{Column, KeyModel};
@@ -127,51 +127,48 @@ impl Size {
     }
 }
 
-/// Exact once a table is compacted. Until then, rows that newer commits replace or delete are still counted,
-/// and rows in the write log belong to no partition unless there is only one.
-pub(crate) struct Sizes(HashMap<Option<PartitionId>, Size>);
+/// Exact once a table is compacted. Until then, rows that newer commits replace or delete are still counted.
+#[derive(Default)]
+pub(crate) struct Sizes(HashMap<PartitionId, Size>);
 
 impl Sizes {
     pub fn of(table: &Table) -> Self {
-        let only_partition = table.partitions.first().filter(|_| table.partitions.len() == 1).map(|only| only.id);
-        let mut sizes = Self(HashMap::new());
-        for shard in &table.shards {
-            let mut held = Self(HashMap::new());
-            shard.manifest.base.iter().for_each(|segment| held.add_segment(segment));
-            for step in shard.manifest.pending.iter().flat_map(|commit| &commit.steps) {
-                match step {
-                    Step::Segment(segment) => held.add_segment(segment),
-                    &Step::LogBatch { rows, bytes, .. } => held.add(only_partition, Size { rows: rows.into(), bytes }),
-                    Step::Clear(cleared) if cleared.len() == table.partitions.len() => {
-                        held.0.remove(&None);
-                        held.clear(cleared);
+        let mut sizes = Self::default();
+        let parts = table.shards.iter().flat_map(|shard| Self::of_shard(shard).0);
+        parts.for_each(|(partition, size)| sizes.add(partition, size));
+        sizes
+    }
+
+    pub fn of_shard(shard: &Shard) -> Self {
+        let mut sizes = Self::default();
+        shard.manifest.base.iter().for_each(|segment| sizes.add_segment(segment));
+        for step in shard.manifest.pending.iter().flat_map(|commit| &commit.steps) {
+            match step {
+                Step::Segment(segment) => sizes.add_segment(segment),
+                Step::LogBatch { rows: all_rows, bytes, partitions, .. } => {
+                    for &(partition, rows) in partitions {
+                        let rows = u64::from(rows);
+                        sizes.add(partition, Size { rows, bytes: bytes * rows / u64::from(*all_rows).max(1) });
                     }
-                    Step::Clear(cleared) => held.clear(cleared),
-                    Step::DeleteMarks(_) => {}
                 }
+                Step::Clear(cleared) => cleared.iter().for_each(|partition| _ = sizes.0.remove(partition)),
+                Step::DeleteMarks(_) => {}
             }
-            held.0.into_iter().for_each(|(partition, size)| sizes.add(partition, size));
         }
         sizes
     }
 
-    fn add(&mut self, partition: Option<PartitionId>, size: Size) {
+    fn add(&mut self, partition: PartitionId, size: Size) {
         self.0.entry(partition).or_default().add(size);
     }
 
     fn add_segment(&mut self, segment: &SegmentMeta) {
         let live = segment.rows - segment.delete_marks.map_or(0, |marks| marks.rows);
-        self.add(Some(segment.partition), Size { rows: live.into(), bytes: segment.bytes });
-    }
-
-    fn clear(&mut self, partitions: &[PartitionId]) {
-        for &partition in partitions {
-            self.0.remove(&Some(partition));
-        }
+        self.add(segment.partition, Size { rows: live.into(), bytes: segment.bytes });
     }
 
     pub fn partition(&self, id: PartitionId) -> Size {
-        self.0.get(&Some(id)).copied().unwrap_or_default()
+        self.0.get(&id).copied().unwrap_or_default()
     }
 
     pub fn total(&self) -> Size {

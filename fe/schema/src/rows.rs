@@ -27,7 +27,8 @@ macro_rules! cells {
 }
 
 cells!(Value::text => &str, String, &String);
-cells!(|number| Value::Int(number as i128) => u8, i32, u32, i64, u64, usize);
+cells!(|number| Value::Int(number as i128) => u8, u16, i32, u32, i64, u64, usize);
+cells!(|flag: bool| Value::text(flag.to_string()) => bool);
 
 impl<T: Cell> Cell for Option<T> {
     fn cell(self) -> Value {

@@ -11,7 +11,7 @@ use crate::information_schema::{character_sets, collations, engines, index_statu
 use crate::relations::{Body, Listed, Sizes, database_names};
 use crate::rows::{NULL, Row, batch_of, columns_named, row, yes_or_no};
 use crate::variable_list::{CHARACTER_SET, COLLATION};
-use crate::{SystemContext, Variables, render};
+use crate::{Survey, SystemContext, Variables, members, render, replicas};
 
 /// The name by which a [`ShowPlan`]'s query reads its rows.
 pub const SHOW_TABLE: &str = "__show";
@@ -24,9 +24,9 @@ pub struct ShowPlan {
     pub query: Option<Query>,
 }
 
-pub fn show(statement: Show, context: &SystemContext) -> Result<ShowPlan> {
+pub fn show(statement: Show, context: &SystemContext, survey: &Survey) -> Result<ShowPlan> {
     let Show { subject, like, selection, order_by, limit } = statement;
-    let (columns, rows) = listing(&subject, context)?;
+    let (columns, rows) = listing(&subject, context, survey)?;
     let rows = batch_of(&columns, &rows);
     let like = like.map(|pattern| {
         let pattern = if matches!(subject, ShowSubject::Variables { .. }) { pattern.to_lowercase() } else { pattern };
@@ -51,8 +51,9 @@ pub fn show(statement: Show, context: &SystemContext) -> Result<ShowPlan> {
     Ok(ShowPlan { rows, query: Some(query) })
 }
 
-fn listing(subject: &ShowSubject, context: &SystemContext) -> Result<(Vec<Column>, Vec<Row>)> {
+fn listing(subject: &ShowSubject, context: &SystemContext, survey: &Survey) -> Result<(Vec<Column>, Vec<Row>)> {
     let catalog = context.catalog;
+    let stored = |table: &TableName| catalog.table(table.database_or(context.database)?, &table.name);
     let (columns, rows) = match subject {
         ShowSubject::Databases => ("Database", database_names(catalog).into_iter().map(|name| row![name]).collect()),
         ShowSubject::Tables { database, full } => {
@@ -78,7 +79,11 @@ fn listing(subject: &ShowSubject, context: &SystemContext) -> Result<(Vec<Column
             Listed::in_database(catalog, name)?;
             ("Database, Create Database", vec![row![name, format!("CREATE DATABASE {}", render::quote_name(name))]])
         }
-        ShowSubject::Partitions(table) => partitions(catalog.table(table.database_or(context.database)?, &table.name)?),
+        ShowSubject::Partitions(table) => partitions(stored(table)?),
+        ShowSubject::Tablets(table) => replicas::tablets(stored(table)?, context),
+        ShowSubject::Tablet(id) => replicas::tablet(*id, context)?,
+        ShowSubject::Frontends => members::frontends(context, survey),
+        ShowSubject::Backends => members::backends(context, survey),
         ShowSubject::Index(table) => {
             let listed = find(table, context)?;
             let columns = "Table, Non_unique:int, Key_name, Seq_in_index:int, Column_name, Collation, Cardinality:int, \

@@ -1,9 +1,24 @@
 //! Sessions, and the assembly of a node from its parts.
 
+// The futures of a statement nest deeply, from the session down to a call between nodes.
+#![recursion_limit = "256"]
+
 mod assignment;
+mod folder;
+mod frontend;
 mod node;
+mod options;
+mod ports;
 mod processes;
+mod recovery;
 mod session;
+mod settings;
+mod system;
 mod writes;
 
-pub use node::{Node, NodeOptions, STACK_BYTES};
+pub use node::{Node, STACK_BYTES};
+pub use options::NodeOptions;
+pub use ports::Addresses;
+pub use recovery::recover;
+pub use staffa_cluster::Role;
+pub use staffa_rpc::{Security, Tls};

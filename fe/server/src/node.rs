@@ -1,26 +1,30 @@
-//! One frontend and one backend in one process.
+//! One process: a frontend, a backend, or both.
 
-use std::fs::{File, TryLockError};
-use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use staffa_catalog::{Catalog, Ddl};
+use staffa_catalog::{Catalog, CatalogOptions, Origin};
+use staffa_cluster::{Identity, Member, find_cluster};
 use staffa_common::clock::SystemClock;
-use staffa_common::fs::{DiskFileSystem, FileSystem};
-use staffa_common::password::PasswordHash;
-use staffa_common::session::Parameter;
+use staffa_common::ids::NodeId;
 use staffa_common::time_zone::TimeZone;
-use staffa_common::{DataType, Error, ErrorKind, Result, Value};
+use staffa_common::{Error, ErrorKind, Result};
+use staffa_exec::{Fragments, MemoryBudget};
+use staffa_http::{Services, Site};
+use staffa_rpc::Network;
 use staffa_schema::Variables;
 use staffa_sql::Engine;
 use staffa_storage::Storage;
 use staffa_txn::{Writer, WriterOptions};
-use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::session::{Frontend, Sessions};
+use crate::folder::Folders;
+use crate::frontend::Frontend;
+use crate::ports::Ports;
+use crate::session::Sessions;
+use crate::{Addresses, NodeOptions, settings};
 
 /// The stack of a thread that parses or plans. The parser bounds the depth of a statement to fit it.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -29,28 +33,24 @@ const CACHE_PERCENT: u64 = 40;
 const QUERY_PERCENT: u64 = 45;
 /// A running query holds a thread for each of its programs, so the limit is far above any number of cores.
 const MAX_QUERY_THREADS: usize = 16_384;
-
-pub struct NodeOptions {
-    pub data_dir: PathBuf,
-    pub listen: IpAddr,
-    pub mysql_port: u16,
-    pub http_port: u16,
-    pub allowed_hosts: Vec<String>,
-    /// Becomes root's password, in place of any that is stored.
-    pub root_password: Option<String>,
-    /// Becomes the cluster's time zone, in place of any that is stored.
-    pub time_zone: Option<TimeZone>,
-    /// In bytes. `None` is 80% of what the machine or container has.
-    pub memory_limit: Option<u64>,
-}
+/// How long a restarted member waits for a leader before it says where it is, which its peers may need to know.
+const RESUME_PATIENCE: Duration = Duration::from_secs(1);
+const PAUSE_BEFORE_RETRY: Duration = Duration::from_millis(200);
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Node {
-    pub mysql_address: SocketAddr,
-    pub http_address: SocketAddr,
-    frontend: Arc<Frontend>,
+    pub addresses: Addresses,
+    options: NodeOptions,
+    network: Arc<Network>,
+    member: Arc<Member>,
+    frontend: Option<Arc<Frontend>>,
+    /// Was a member before this start, and needs others to be up.
+    is_rejoining: bool,
+    /// The leader has taken it in, and its flags are stored.
+    is_settled: watch::Sender<bool>,
     listeners: JoinSet<()>,
     queries: QueryRuntime,
-    _lock: File,
+    folders: Folders,
 }
 
 /// Does not wait for running queries when it is dropped, which an async caller could not do.
@@ -63,110 +63,166 @@ impl Drop for QueryRuntime {
 }
 
 impl Node {
-    /// Returns once both ports take requests.
+    /// Returns once the ports are open. A new node first waits for a member to name the cluster.
     pub async fn start(options: NodeOptions) -> Result<Self> {
-        let (fs, dir): (Arc<dyn FileSystem>, _) = (Arc::new(DiskFileSystem), &options.data_dir);
-        let (lock, temporary) =
-            claim_folder(&*fs, dir).map_err(|error| error.at(format!("data folder {}", dir.display())))?;
+        options.check()?;
+        let folders = Folders::claim(&options.data_dir, &options.disks)?;
+        let identity_file = folders.identity(&options)?;
+        let network = Network::new(identity_file.get().node, identity_file.get().cluster, options.security.clone());
+        let cluster = find_cluster(&network, &identity_file, &options.join).await?;
+        let identity = identity_file.get();
+        let catalog = match options.role.is_frontend() {
+            true => Some(open_catalog(&folders, &network, &identity, cluster, &options).await?),
+            false => None,
+        };
+        let ports = Ports::bind(&options).await?;
+        let (addresses, info) = ports.describe(&options)?;
+
         let memory = options.memory_limit.unwrap_or_else(|| machine_memory() / 5 * 4);
-        let catalog = Catalog::open(fs.clone(), &dir.join("catalog"), Arc::new(SystemClock)).await?;
-        // Before any port opens, since a port that others can reach needs a password.
-        apply_settings(&catalog, &options).await?;
-        let (mysql, http) = (
-            bind(options.listen, options.mysql_port, "mysql").await?,
-            bind(options.listen, options.http_port, "http").await?,
-        );
-        let storage = Storage::open(fs, &dir.join("storage"), memory / 100 * CACHE_PERCENT)?;
-        let writer = Writer::start(catalog.clone(), vec![storage.clone()], WriterOptions::within(memory)).await?;
-        storage.review_damage(|| catalog.current().live_files().into_iter().collect()).await?;
+        let budget = MemoryBudget::for_node((memory / 100 * QUERY_PERCENT) as usize);
         let queries = tokio::runtime::Builder::new_multi_thread()
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
             .max_blocking_threads(MAX_QUERY_THREADS)
-            .enable_time()
+            .enable_all()
             .build()?;
-        let handle = queries.handle().clone();
-        let queries = QueryRuntime(Some(queries));
-        let engine = Engine::new(storage, (memory / 100 * QUERY_PERCENT) as usize, &temporary, handle)?;
-
-        let frontend = Arc::new(Frontend {
-            catalog: catalog.clone(),
-            writer: writer.clone(),
-            engine,
-            processes: Arc::default(),
-            is_exposed: !options.listen.is_loopback(),
+        let (handle, queries) = (queries.handle().clone(), QueryRuntime(Some(queries)));
+        let open_storage =
+            || Storage::open(folders.fs.clone(), &folders.storage(), identity.node, memory / 100 * CACHE_PERCENT);
+        let storage = options.role.is_backend().then(open_storage).transpose()?;
+        if let Some(storage) = &storage {
+            staffa_backend::serve(&network, storage.clone(), options.scrub_period);
+            Fragments::serve(&network, storage.clone(), budget.clone(), handle.clone());
+        }
+        let (role, seeds, advertised) = (options.role, options.join.clone(), info.address.clone());
+        let member = Member::new(network.clone(), catalog.clone(), identity_file, role, info, seeds);
+        let frontend = catalog.map(|catalog| {
+            let NodeOptions { repair_after, move_bytes_per_second, .. } = options;
+            let writing = WriterOptions { repair_after, move_bytes_per_second, ..WriterOptions::within(memory) };
+            let writer = Writer::start(catalog.clone(), network.clone(), writing);
+            let engine = Engine::new(network.clone(), storage, writer.clone(), budget, &folders.temporary(), handle)?;
+            Ok::<_, Error>(Frontend::new(catalog, member.clone(), writer, engine, options.is_exposed()))
         });
-        let sessions = Arc::new(Sessions(frontend.clone()));
-        let (mysql_address, http_address) = (mysql.local_addr()?, http.local_addr()?);
-        let mut listeners = JoinSet::new();
-        listeners.spawn(staffa_mysql::serve(mysql, sessions.clone()));
-        let services = staffa_http::Services {
-            sessions,
-            catalog,
-            writer,
-            spool_dir: temporary,
-            allowed_hosts: options.allowed_hosts,
+        let frontend = frontend.transpose()?;
+        let is_only_frontend = identity.frontends.iter().all(|(node, _)| *node == identity.node);
+        let mut node = Self {
+            addresses,
+            options,
+            network,
+            member,
+            frontend,
+            is_rejoining: identity.is_admitted && !is_only_frontend,
+            is_settled: watch::Sender::new(false),
+            listeners: JoinSet::new(),
+            queries,
+            folders,
         };
-        listeners.spawn(staffa_http::serve(http, services));
-        Ok(Self { mysql_address, http_address, frontend, listeners, queries, _lock: lock })
+        node.listen(ports, advertised);
+        Ok(node)
     }
 
-    pub fn time_zone(&self) -> TimeZone {
-        Variables::new(&self.frontend.catalog.current()).time_zone()
+    fn listen(&mut self, Ports { mysql, http, rpc }: Ports, advertised: String) {
+        if let Some(rpc) = rpc {
+            self.network.serve(rpc, advertised);
+        }
+        let services = self.frontend.as_ref().zip(mysql).map(|(frontend, mysql)| {
+            let sessions = Arc::new(Sessions(frontend.clone()));
+            self.listeners.spawn(staffa_mysql::serve(mysql, sessions.clone()));
+            let (catalog, writer) = (frontend.catalog.clone(), frontend.writer.clone());
+            Services { sessions, catalog, writer, spool_dir: self.folders.temporary() }
+        });
+        let (member, is_settled) = (self.member.clone(), self.is_settled.subscribe());
+        let starting = || Error::new(ErrorKind::Unavailable, "this node is starting");
+        let health = Arc::new(move || member.health().and(is_settled.borrow().then_some(()).ok_or_else(starting)));
+        let allowed_hosts = self.options.allowed_hosts.iter().cloned().chain(self.options.host()).collect();
+        self.listeners.spawn(staffa_http::serve(http, Site { allowed_hosts, health }, services));
+    }
+
+    /// Takes the node's place in the cluster and keeps it. Ends only if the node must stop, and gives the reason.
+    pub async fn run(&self) -> Error {
+        tokio::select! {
+            reason = self.member.run(self.options.rpc_port != Some(0)) => reason,
+            Err(reason) = self.settle() => reason,
+        }
+    }
+
+    async fn settle(&self) -> Result<()> {
+        self.member.await_health().await;
+        if let Some(frontend) = &self.frontend {
+            while let Err(error) = settings::apply(&frontend.catalog, &self.options).await {
+                if !matches!(error.kind, ErrorKind::Unavailable | ErrorKind::OutcomeUnknown) {
+                    return Err(error);
+                }
+                tokio::time::sleep(PAUSE_BEFORE_RETRY).await;
+            }
+            settings::check_password(&frontend.catalog.current(), &self.options)?;
+            frontend.takes_logins.send_replace(true);
+        }
+        self.is_settled.send_replace(true);
+        Ok(())
+    }
+
+    /// Resolves when the node takes requests, or when a restarted member only lacks its peers.
+    pub async fn await_ready(&self) {
+        let mut is_settled = self.is_settled.subscribe();
+        tokio::select! {
+            _ = is_settled.wait_for(|is_settled| *is_settled) => return,
+            () = tokio::time::sleep(RESUME_PATIENCE), if self.is_rejoining => {}
+        }
+        let is_guarded = |frontend: &&Arc<Frontend>| {
+            !(frontend.is_exposed && settings::has_empty_password(&frontend.catalog.current()))
+        };
+        if let Some(frontend) = self.frontend.as_ref().filter(is_guarded) {
+            frontend.takes_logins.send_replace(true);
+        }
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.network.node()
+    }
+
+    /// Only a frontend knows it.
+    pub fn time_zone(&self) -> Option<TimeZone> {
+        self.frontend.as_ref().map(|frontend| Variables::new(&frontend.catalog.current()).time_zone())
     }
 
     /// Every acknowledged write is durable already, so this only stops work in an orderly way.
     pub async fn stop(mut self) {
         self.listeners.shutdown().await;
-        self.frontend.writer.shutdown().await;
-        self.frontend.catalog.shutdown().await;
+        if let Some(frontend) = &self.frontend {
+            // Its jobs may be waiting for peers that are gone.
+            _ = tokio::time::timeout(STOP_PATIENCE, frontend.writer.shutdown()).await;
+            frontend.catalog.shutdown().await;
+        }
+        self.network.shutdown();
         // Last, so that no write can take a query that was cut short for a whole one and commit it.
         drop(self.queries);
     }
 }
 
-/// Locks the data folder, and gives an empty folder in it for temporary files.
-fn claim_folder(fs: &dyn FileSystem, dir: &Path) -> Result<(File, PathBuf)> {
-    fs.create_dir_all(dir)?;
-    let lock = File::options().create(true).write(true).truncate(false).open(dir.join("lock"))?;
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => Error::new(ErrorKind::Unavailable, "it is in use by another server"),
-        TryLockError::Error(error) => error.into(),
-    })?;
-    // The name is ours alone, since the folder that the user gave may hold other things.
-    let temporary = dir.join("staffa-temporary");
-    if temporary.exists() {
-        std::fs::remove_dir_all(&temporary)?;
-    }
-    fs.create_dir_all(&temporary)?;
-    Ok((lock, temporary))
-}
-
-async fn bind(address: IpAddr, port: u16, name: &str) -> Result<TcpListener> {
-    let describe = |error| {
-        Error::from(error)
-            .at(format!("cannot listen on {}, see --listen and --{name}-port", SocketAddr::new(address, port)))
+async fn open_catalog(
+    folders: &Folders,
+    network: &Arc<Network>,
+    identity: &Identity,
+    cluster: u128,
+    options: &NodeOptions,
+) -> Result<Arc<Catalog>> {
+    let origin = match identity {
+        Identity { is_admitted: true, .. } => Origin::Resume,
+        Identity { is_founder: true, .. } => Origin::Found,
+        _ => Origin::Join,
     };
-    TcpListener::bind((address, port)).await.map_err(describe)
-}
-
-async fn apply_settings(catalog: &Catalog, options: &NodeOptions) -> Result<()> {
-    if let Some(password) = &options.root_password {
-        catalog
-            .alter(Ddl::SetPassword { user: "root".to_owned(), password: PasswordHash::of(password.as_bytes()) })
-            .await?;
+    let (fs, dir, clock) = (folders.fs.clone(), folders.catalog(), Arc::new(SystemClock));
+    let catalog = Catalog::open(fs, &dir, clock, network.clone(), cluster, origin, CatalogOptions::default()).await?;
+    let state = catalog.current();
+    if options.rpc_port.is_none() && state.nodes().any(|(node, _)| *node != identity.node) {
+        return Err(Error::invalid("this server has other nodes in its cluster, so it needs --rpc-port"));
     }
-    if !options.listen.is_loopback() && catalog.current().users.values().any(|password| password.matches(b"")) {
-        return Err(Error::invalid(format!(
-            "listening on {} needs a root password; give --root-password-file",
-            options.listen
-        )));
+    // The only voter knows the password already, so it can refuse before any port opens.
+    if catalog.voters() == [identity.node] {
+        settings::check_password(&state, options)?;
     }
-    if let Some(zone) = options.time_zone {
-        let zone = Parameter { data_type: DataType::STRING, value: Value::text(zone.to_string()) };
-        Variables::set_global(catalog, "time_zone", Some(zone)).await?;
-    }
-    Ok(())
+    Ok(catalog)
 }
 
 fn machine_memory() -> u64 {

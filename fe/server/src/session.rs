@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{RecordBatch, StringViewArray};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt};
-use staffa_catalog::Catalog;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use staffa_catalog::Snapshot;
 use staffa_common::password::PasswordHash;
 use staffa_common::session::{Outcome, Parameter, Prepared, ResultColumn, Session, SessionFactory};
 use staffa_common::{DataType, Error, ErrorKind, Result, Value};
@@ -16,30 +17,24 @@ use staffa_parser::sqlparser::ast::Expr;
 use staffa_parser::{
     Assignment, DEFAULT_CATALOG, DdlStatement, ParseOptions, Parsed, Show, Statement, Target, parse_first,
 };
-use staffa_schema::{INFORMATION_SCHEMA, ShowPlan, Variables, create_view, run_ddl, show};
-use staffa_sql::{Engine, Planned, QueryContext};
-use staffa_txn::Writer;
+use staffa_schema::{INFORMATION_SCHEMA, ShowPlan, Survey, Variables, create_view, run_ddl, show};
+use staffa_sql::{Planned, QueryContext};
 
-use crate::processes::{Batches, Connection, Processes, Running};
+pub use crate::frontend::Frontend;
+use crate::frontend::needs_no_majority;
+use crate::processes::{Batches, Connection, Running};
+use crate::system;
 use crate::writes::Write;
 
 /// Longer text is parsed without holding up the other connections of its thread.
 const INLINE_PARSE_BYTES: usize = 64 << 10;
 
-pub struct Frontend {
-    pub catalog: Arc<Catalog>,
-    pub writer: Arc<Writer>,
-    pub engine: Arc<Engine>,
-    pub processes: Arc<Processes>,
-    /// Whether other machines can reach its ports.
-    pub is_exposed: bool,
-}
-
 pub struct Sessions(pub Arc<Frontend>);
 
+#[async_trait]
 impl SessionFactory for Sessions {
-    fn password_of(&self, user: &str) -> Option<PasswordHash> {
-        self.0.catalog.current().users.get(user).cloned()
+    async fn password_of(&self, user: &str) -> Result<Option<PasswordHash>> {
+        Ok(self.0.snapshot_for_login().await?.users.get(user).cloned())
     }
 
     fn next_connection_id(&self) -> u32 {
@@ -47,10 +42,13 @@ impl SessionFactory for Sessions {
     }
 
     fn open(&self, connection_id: u32, user: &str, peer: SocketAddr) -> Box<dyn Session> {
+        // The check of the password has just brought it up to date, unless that login is doubtful.
+        let state = self.0.catalog.current();
         Box::new(SqlSession {
+            doubtful_password: state.users.get(user).filter(|_| self.0.is_login_doubtful.load(Relaxed)).cloned(),
             connection: self.0.processes.open(connection_id, user, peer),
             database: None,
-            variables: Arc::new(Variables::new(&self.0.catalog.current())),
+            variables: Arc::new(Variables::new(&state)),
             user_variables: Arc::default(),
             is_in_transaction: false,
             frontend: self.0.clone(),
@@ -66,6 +64,8 @@ struct SqlSession {
     user_variables: Arc<HashMap<String, Parameter>>,
     /// Between `BEGIN` and its end.
     is_in_transaction: bool,
+    /// The password that it logged in with while no majority answered, until one confirms it.
+    doubtful_password: Option<PasswordHash>,
 }
 
 #[derive(Clone)]
@@ -90,7 +90,8 @@ impl Session for SqlSession {
         }
         let Parsed { statement, rest, settings, .. } = self.parse(sql, allow_more)?;
         let cache_key = rest.is_none().then_some(sql);
-        Ok((self.run(statement, settings, cache_key, context, running).await?, rest))
+        // Boxed, so that a cached query does not pay for the size of every other statement.
+        Ok((self.run(statement, settings, cache_key, context, running).boxed().await?, rest))
     }
 
     async fn prepare(&mut self, sql: &str) -> Result<Prepared> {
@@ -103,7 +104,7 @@ impl Session for SqlSession {
                 running.guard(self.frontend.engine.plan((**query).clone(), None, &context)).await?.columns.clone()
             }
             Statement::Explain { .. } => columns_of(&explanation(Vec::new())?),
-            Statement::Show(subject) => columns_of(&show(subject.clone(), &context.system())?.rows),
+            Statement::Show(subject) => columns_of(&show(subject.clone(), &context.system(), &Survey::default())?.rows),
             _ => Vec::new(),
         };
         Ok(Prepared {
@@ -119,23 +120,24 @@ impl Session for SqlSession {
         let (running, context) = self.begin(text, parameters).await?;
         match self.frontend.engine.cached(text, &context) {
             Some(planned) => Ok(self.rows(planned, &context, running)),
-            None => self.run(statement.clone(), settings.clone(), Some(text), context, running).await,
+            None => self.run(statement.clone(), settings.clone(), Some(text), context, running).boxed().await,
         }
     }
 
-    fn use_database(&mut self, name: &str) -> Result<()> {
+    async fn use_database(&mut self, name: &str) -> Result<()> {
         let name = name.strip_prefix(DEFAULT_CATALOG).and_then(|rest| rest.strip_prefix('.')).unwrap_or(name);
         self.database = match name {
             "" => None,
             _ if name.eq_ignore_ascii_case(INFORMATION_SCHEMA) => Some(INFORMATION_SCHEMA.to_owned()),
-            _ => self.frontend.catalog.current().database(name).map(|_| Some(name.to_owned()))?,
+            _ => self.frontend.catalog.snapshot().await?.database(name).map(|_| Some(name.to_owned()))?,
         };
         self.connection.set_database(self.database.clone());
         Ok(())
     }
 
-    fn reset(&mut self) {
-        self.variables = Arc::new(Variables::new(&self.frontend.catalog.current()));
+    async fn reset(&mut self) {
+        let state = self.frontend.snapshot_unless(|| true).await.ok().flatten();
+        self.variables = Arc::new(Variables::new(&state.unwrap_or_else(|| self.frontend.catalog.current())));
         (self.user_variables, self.is_in_transaction) = (Arc::default(), false);
     }
 
@@ -158,11 +160,30 @@ impl SqlSession {
         Ok(parsed)
     }
 
-    async fn begin(&self, sql: &str, parameters: Vec<Parameter>) -> Result<(Running, QueryContext)> {
+    async fn snapshot(&mut self, sql: &str) -> Result<Snapshot> {
+        let (frontend, options) = (&self.frontend, ParseOptions { pipes_as_concat: self.variables.pipes_as_concat() });
+        let can_do_without = || parse_first(sql, options).is_ok_and(|parsed| needs_no_majority(&parsed));
+        let Some(snapshot) = frontend.snapshot_unless(can_do_without).await? else {
+            return Ok(frontend.catalog.current());
+        };
+        if let Some(password) = &self.doubtful_password {
+            if snapshot.users.get(&*self.connection.user) != Some(password) {
+                return Err(Error::new(
+                    ErrorKind::AccessDenied,
+                    "Access denied: the password has changed; log in again",
+                ));
+            }
+            self.doubtful_password = None;
+        }
+        Ok(snapshot)
+    }
+
+    async fn begin(&mut self, sql: &str, parameters: Vec<Parameter>) -> Result<(Running, QueryContext)> {
         let running = self.connection.begin(sql, self.variables.query_timeout());
+        let snapshot = self.snapshot(sql).await?;
         let processes = self.frontend.processes.clone();
         let context = QueryContext {
-            snapshot: self.frontend.catalog.snapshot().await?,
+            snapshot,
             database: self.database.clone(),
             variables: self.variables.clone(),
             user_variables: self.user_variables.clone(),
@@ -257,8 +278,15 @@ impl SqlSession {
                 drop(context);
                 running.guard(frontend.writer.compact(table)).await?;
             }
+            Statement::System { action, nodes } => {
+                self.check_writable(&context)?;
+                drop(context);
+                if let Some(report) = system::alter(&frontend, action, &nodes).await? {
+                    return Ok(listed(report));
+                }
+            }
             Statement::Set(assignments) => running.guard(self.set(assignments, context)).await?,
-            Statement::Use(name) => self.use_database(&name)?,
+            Statement::Use(name) => self.use_database(&name).await?,
             Statement::Kill { connection, query_only } => frontend.processes.kill(connection, query_only)?,
             Statement::Begin => self.is_in_transaction = true,
             Statement::Commit | Statement::Rollback => self.is_in_transaction = false,
@@ -281,7 +309,8 @@ impl SqlSession {
     }
 
     async fn show(&self, subject: Show, mut context: QueryContext, running: Running) -> Result<Outcome> {
-        let ShowPlan { rows, query } = show(subject, &context.system())?;
+        let survey = system::survey(&self.frontend, &context.snapshot, &subject.subject).await;
+        let ShowPlan { rows, query } = show(subject, &context.system(), &survey)?;
         let Some(query) = query else { return Ok(listed(rows)) };
         context.listing = Some(rows);
         let planned = running.guard(self.frontend.engine.plan(query, None, &context)).await?;

@@ -63,7 +63,7 @@ async fn load(
     report: &mut Report,
 ) -> Result<(), BeginError> {
     let started = Instant::now();
-    authenticate(services, headers)?;
+    authenticate(services, headers).await?;
     let snapshot = services.catalog.snapshot().await?;
     let request = LoadRequest::from_headers(headers, services)?;
     let mut load = services.writer.begin(&snapshot, database, table, request.load.clone()).await?;
@@ -79,12 +79,12 @@ async fn load(
     let started = Instant::now();
     let committed = load.interrupted_by(tokio::time::sleep_until(deadline).map(move |()| late())).commit().await;
     report.commit_time = started.elapsed();
-    committed.map_err(|error| match (error.kind, services.writer.label_state(database, &report.label)) {
-        (ErrorKind::LabelExists, Ok(LabelState::Committed(txn))) => {
-            BeginError::Finished { label: report.label.clone(), txn }
-        }
-        _ => BeginError::Other(error),
-    })
+    if committed.as_ref().is_err_and(|error| error.kind == ErrorKind::LabelExists)
+        && let Ok(LabelState::Committed(txn)) = services.writer.label_state(database, &report.label).await
+    {
+        return Err(BeginError::Finished { label: report.label.clone(), txn });
+    }
+    Ok(committed?)
 }
 
 async fn write_body(load: &mut Load, request: LoadRequest, upload: &mut Upload, report: &mut Report) -> Result<()> {
@@ -126,10 +126,10 @@ pub(crate) async fn state(
     Query(parameters): Query<HashMap<String, String>>,
     headers: HeaderMap,
 ) -> Result<Json<Value>, Failure> {
-    authenticate(&services, &headers)?;
+    authenticate(&services, &headers).await?;
     let label = parameters.get("label").ok_or_else(|| Error::invalid("the parameter label is missing"))?;
     services.catalog.snapshot().await?;
-    let state = match services.writer.label_state(&database, label)? {
+    let state = match services.writer.label_state(&database, label).await? {
         LabelState::Unknown => "UNKNOWN",
         LabelState::Running(_) => "PREPARE",
         LabelState::Committed(_) => "VISIBLE",
@@ -145,7 +145,7 @@ pub(crate) async fn target(
     Path((database, table)): Path<(String, String)>,
     headers: HeaderMap,
 ) -> Result<Json<Value>, Failure> {
-    authenticate(&services, &headers)?;
+    authenticate(&services, &headers).await?;
     let snapshot = services.catalog.snapshot().await?;
     let table = snapshot.table(&database, &table)?;
     let columns = table.definition.schema.columns.iter();

@@ -8,19 +8,22 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use staffa_catalog::ddl::NewTable;
+use staffa_catalog::nodes::NodeChange;
 use staffa_catalog::state::TableDefinition;
-use staffa_catalog::{Catalog, Ddl};
+use staffa_catalog::{Catalog, Ddl, Origin};
 use staffa_common::DataType;
 use staffa_common::clock::SystemClock;
 use staffa_common::fs::FaultyFileSystem;
-use staffa_common::ids::ColumnId;
+use staffa_common::ids::{ColumnId, NodeId};
 use staffa_common::partition::{Distribution, Partitioning};
 use staffa_common::schema::{Column, KeyModel, TableSchema};
-use staffa_http::Services;
+use staffa_http::{Services, Site};
+use staffa_rpc::Network;
 use staffa_storage::Storage;
 use staffa_txn::{Writer, WriterOptions};
 use tokio::runtime::Runtime;
@@ -54,17 +57,23 @@ impl Server {
         let runtime = Runtime::new().unwrap();
         let address = runtime.block_on(async {
             let disk = FaultyFileSystem::new();
-            let storage = Storage::open(disk.until_crash(), Path::new("/data"), 1 << 20).unwrap();
-            let catalog =
-                Catalog::open(disk.until_crash(), Path::new("/catalog"), Arc::new(SystemClock)).await.unwrap();
-            let writer = Writer::start(catalog.clone(), vec![storage], WriterOptions::default()).await.unwrap();
+            let (node, clock) = (NodeId(1), Arc::new(SystemClock));
+            let network = Network::new(node, Some(1), Default::default());
+            let storage = Storage::open(disk.until_crash(), &["/data".into()], node, 1 << 20).unwrap();
+            staffa_backend::serve(&network, storage, Duration::from_secs(3600));
+            let (fs, dir) = (disk.until_crash(), Path::new("/catalog"));
+            let catalog = Catalog::open(fs, dir, clock, network.clone(), 1, Origin::Found, Default::default());
+            let catalog = catalog.await.unwrap();
+            catalog.change_nodes(NodeChange::AddBackend(node, Default::default())).await.unwrap();
+            let writer = Writer::start(catalog.clone(), network, WriterOptions::default());
             catalog.alter(Ddl::CreateDatabase { name: "db".into() }).await.unwrap();
             catalog.alter(Ddl::CreateTable(new_table())).await.unwrap();
             let (sessions, allowed_hosts) = (Arc::<script::Script>::default(), vec!["db.example".to_owned()]);
-            let services = Services { sessions, catalog, writer, spool_dir: std::env::temp_dir(), allowed_hosts };
+            let services = Services { sessions, catalog, writer, spool_dir: std::env::temp_dir() };
+            let site = Site { allowed_hosts, health: Arc::new(|| Ok(())) };
             let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
             let address = listener.local_addr().unwrap();
-            tokio::spawn(staffa_http::serve(listener, services));
+            tokio::spawn(staffa_http::serve(listener, site, Some(services)));
             address
         });
         Self { address, _runtime: runtime }

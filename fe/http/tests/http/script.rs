@@ -17,9 +17,10 @@ pub struct Script {
     is_killed: tokio::sync::watch::Sender<bool>,
 }
 
+#[async_trait]
 impl SessionFactory for Script {
-    fn password_of(&self, user: &str) -> Option<PasswordHash> {
-        (user == "root").then(|| PasswordHash::of(crate::PASSWORD.as_bytes()))
+    async fn password_of(&self, user: &str) -> Result<Option<PasswordHash>> {
+        Ok((user == "root").then(|| PasswordHash::of(crate::PASSWORD.as_bytes())))
     }
 
     fn next_connection_id(&self) -> u32 {
@@ -89,11 +90,11 @@ impl Session for Script {
         unreachable!("HTTP prepares nothing")
     }
 
-    fn use_database(&mut self, name: &str) -> Result<()> {
+    async fn use_database(&mut self, name: &str) -> Result<()> {
         Err(Error::new(ErrorKind::UnknownDatabase, format!("Unknown database '{name}'")))
     }
 
-    fn reset(&mut self) {}
+    async fn reset(&mut self) {}
 
     fn autocommit(&self) -> bool {
         true

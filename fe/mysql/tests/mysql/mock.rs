@@ -102,13 +102,14 @@ pub fn code_of<T>(result: mysql_async::Result<T>) -> u16 {
 
 struct Factory(Arc<State>);
 
+#[async_trait]
 impl SessionFactory for Factory {
-    fn password_of(&self, user: &str) -> Option<PasswordHash> {
-        match user {
+    async fn password_of(&self, user: &str) -> Result<Option<PasswordHash>> {
+        Ok(match user {
             "root" => Some(PasswordHash::of(b"")),
             "ada" => Some(PasswordHash::of(b"secret")),
             _ => None,
-        }
+        })
     }
 
     fn next_connection_id(&self) -> u32 {
@@ -258,7 +259,7 @@ impl Session for MockSession {
         Ok(table(parameters.into_iter().map(|parameter| (parameter.data_type, vec![parameter.value])).collect()))
     }
 
-    fn use_database(&mut self, name: &str) -> Result<()> {
+    async fn use_database(&mut self, name: &str) -> Result<()> {
         self.record(format!("use {name}"));
         match name {
             "shop" => Ok(()),
@@ -267,7 +268,7 @@ impl Session for MockSession {
         }
     }
 
-    fn reset(&mut self) {
+    async fn reset(&mut self) {
         self.autocommit = true;
     }
 

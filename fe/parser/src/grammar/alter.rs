@@ -36,6 +36,9 @@ impl Reader<'_> {
         if self.take("USER") {
             return self.alter_user().map(Statement::Ddl);
         }
+        if self.take("SYSTEM") {
+            return self.alter_system();
+        }
         if self.take("VIEW") {
             return self.view(true, true);
         }

@@ -6,6 +6,7 @@ mod dml;
 mod partition;
 mod set;
 mod show;
+mod system;
 
 use sqlparser::tokenizer::Token;
 use staffa_common::{Error, Result};
@@ -43,6 +44,8 @@ impl Reader<'_> {
             self.create()
         } else if self.take("ALTER") {
             self.alter()
+        } else if self.take("CANCEL DECOMMISSION BACKEND") {
+            self.cancel_decommission()
         } else if self.take("DROP") {
             self.drop_object().map(Statement::Ddl)
         } else if self.take("RENAME TABLE") {

@@ -41,6 +41,8 @@ impl Reader<'_> {
             ("CHAR SET", ShowSubject::Charset),
             ("COLLATION", ShowSubject::Collation),
             ("PLUGINS", ShowSubject::Plugins),
+            ("FRONTENDS", ShowSubject::Frontends),
+            ("BACKENDS", ShowSubject::Backends),
         ]);
         Ok(if let Some(subject) = plain {
             subject
@@ -61,6 +63,8 @@ impl Reader<'_> {
             ShowSubject::Index(self.shown_table()?)
         } else if self.take("PARTITIONS") {
             ShowSubject::Partitions(self.shown_table()?)
+        } else if self.take_any(&["TABLETS", "TABLET"]) {
+            self.tablets()?
         } else if self.take_any(&["CREATE TABLE", "CREATE VIEW"]) {
             ShowSubject::Create(self.table_name()?)
         } else if self.take_any(&["CREATE DATABASE", "CREATE SCHEMA"]) {
@@ -69,6 +73,15 @@ impl Reader<'_> {
         } else {
             return Err(self.unsupported_form("SHOW"));
         })
+    }
+
+    fn tablets(&mut self) -> Result<ShowSubject> {
+        if !self.at("FROM") && !self.at("IN") {
+            return self.number().map(ShowSubject::Tablet);
+        }
+        let table = self.shown_table()?;
+        self.refuse("SHOW TABLET ...", &["PARTITION", "PARTITIONS"])?;
+        Ok(ShowSubject::Tablets(table))
     }
 
     /// `FROM database`.

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use staffa_catalog::Catalog;
-use staffa_catalog::state::{BackendInfo, Table};
+use staffa_catalog::nodes::NodeChange;
+use staffa_catalog::state::Table;
+use staffa_catalog::{Catalog, Origin};
 use staffa_common::clock::ManualClock;
 use staffa_common::fs::DiskFileSystem;
 use staffa_common::ids::NodeId;
@@ -19,6 +20,7 @@ use staffa_common::session::ResultColumn;
 use staffa_common::text::format_value;
 use staffa_common::{DataType, Result, Value};
 use staffa_parser::{ParseOptions, Statement, parse_first};
+use staffa_rpc::Network;
 use staffa_schema::{Process, ShowPlan, SystemContext, Variables, create_table, create_view, run_ddl, show};
 
 /// A catalog with one backend, and the current database `d`.
@@ -31,8 +33,10 @@ struct Server {
 impl Server {
     async fn start() -> Self {
         let (folder, clock) = (tempfile::tempdir().unwrap(), Arc::new(ManualClock::default()));
-        let catalog = Catalog::open(Arc::new(DiskFileSystem), folder.path(), clock.clone()).await.unwrap();
-        catalog.register_backend(NodeId(1), BackendInfo { zone: String::new() }).await.unwrap();
+        let (fs, network) = (Arc::new(DiskFileSystem), Network::new(NodeId(1), Some(1), Default::default()));
+        let catalog = Catalog::open(fs, folder.path(), clock.clone(), network, 1, Origin::Found, Default::default());
+        let catalog = catalog.await.unwrap();
+        catalog.change_nodes(NodeChange::AddBackend(NodeId(1), Default::default())).await.unwrap();
         let server = Self { catalog, clock, _folder: folder };
         server.run("CREATE DATABASE d").await;
         server
@@ -95,7 +99,7 @@ impl Server {
 
     fn plan(&self, sql: &str) -> Result<ShowPlan> {
         let Statement::Show(statement) = parse_first(sql, ParseOptions::default())?.statement else { panic!("{sql}") };
-        self.in_context(|context| show(statement, context))
+        self.in_context(|context| show(statement, context, &Default::default()))
     }
 
     fn show(&self, sql: &str, columns: &str) -> Vec<String> {
