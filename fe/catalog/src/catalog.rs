@@ -8,33 +8,22 @@ use staffa_common::clock::Clock;
 use staffa_common::fs::FileSystem;
 use staffa_common::ids::{DatabaseId, FileId, NodeId, TableId, TxnId};
 use staffa_common::{Error, ErrorKind, Result};
+use staffa_rpc::Network;
 use tokio::sync::{Mutex, watch};
 
 use crate::ddl::NewTable;
-use crate::raft::Member;
-use crate::state::BackendInfo;
+use crate::group::Member;
+use crate::nodes::{NodeChange, NodeInfo};
+use crate::placement::PlacementChange;
 use crate::transactions::RESERVATION_USE_MICROS;
-use crate::{Command, CommitRequest, Ddl, Reply, Rewrite, Snapshot};
+use crate::{CatalogOptions, Checkpoints, Command, CommitRequest, Ddl, Origin, Reply, Rewrite, Snapshot};
 
-pub struct CatalogOptions {
-    /// How many entries the log gains before the state is saved and the log is cut.
-    pub entries_per_checkpoint: u64,
-}
-
-impl Default for CatalogOptions {
-    fn default() -> Self {
-        Self { entries_per_checkpoint: 1000 }
-    }
-}
-
-/// A change that returns `Ok` is durable and visible. One that fails changed nothing, unless with `OutcomeUnknown`.
-/// Changes apply in the order in which they were called, and may still apply if their caller stops waiting.
+/// Every call works on any frontend. A change that returns `Ok` is durable and visible. One that fails changed
+/// nothing, unless with `OutcomeUnknown`. Changes apply in the order in which they were called, except that one may
+/// wait for a table's turn. They may still apply if their caller stops waiting.
 pub struct Catalog {
-    member: Member,
-    clock: Arc<dyn Clock>,
-    /// Every id below this was reserved by an earlier process.
-    first_own_txn: TxnId,
-    first_own_table: TableId,
+    pub(crate) member: Arc<Member>,
+    cluster_id: u128,
     reserved: Mutex<ReservedIds>,
 }
 
@@ -45,22 +34,20 @@ struct ReservedIds {
 }
 
 impl Catalog {
-    /// Opens the catalog in `dir`, or founds a cluster of one there.
-    pub async fn open(fs: Arc<dyn FileSystem>, dir: &Path, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
-        Self::open_with(fs, dir, clock, CatalogOptions::default()).await
-    }
-
-    pub async fn open_with(
+    /// The only voter returns once it leads and has applied its log. Any other frontend returns at once, with a
+    /// [`Self::current`] that may be old or empty until the first [`Self::snapshot`].
+    pub async fn open(
         fs: Arc<dyn FileSystem>,
         dir: &Path,
         clock: Arc<dyn Clock>,
+        network: Arc<Network>,
+        cluster_id: u128,
+        origin: Origin,
         options: CatalogOptions,
     ) -> Result<Arc<Self>> {
-        let member = Member::start(fs, dir, clock.clone(), options.entries_per_checkpoint).await;
+        let member = Member::start(fs, dir, clock, network, cluster_id, origin, options).await;
         let member = member.map_err(|error| error.at(format_args!("cannot open the catalog in {}", dir.display())))?;
-        let state = member.machine.versions().current();
-        let (first_own_txn, first_own_table) = (state.transactions.next(), TableId(state.next_id));
-        Ok(Arc::new(Self { member, clock, first_own_txn, first_own_table, reserved: Mutex::default() }))
+        Ok(Arc::new(Self { member, cluster_id, reserved: Mutex::default() }))
     }
 
     /// Fails all later calls and closes the files. A change in flight may end with `OutcomeUnknown`.
@@ -68,30 +55,70 @@ impl Catalog {
         self.member.shutdown().await;
     }
 
+    /// Returns when this catalog stops for good: it was shut down, its disk failed, or it is no longer a member.
+    pub async fn stopped(&self) -> Error {
+        self.member.link.stopped().await
+    }
+
     pub fn now_micros(&self) -> i64 {
-        self.clock.now_micros()
+        self.member.clock.now_micros()
     }
 
-    /// Drawn at random when the cluster was founded.
     pub fn cluster_id(&self) -> u128 {
-        self.member.cluster_id
+        self.cluster_id
     }
 
-    /// A version that holds every change acknowledged before the call.
+    /// A version that holds every change acknowledged, on any frontend, before the call.
     pub async fn snapshot(&self) -> Result<Snapshot> {
-        // The only voter publishes each entry before it acknowledges it.
-        self.member.check_running()?;
+        self.member.catch_up().await?;
         Ok(self.current())
     }
 
     /// The latest version applied here, without waiting.
     pub fn current(&self) -> Snapshot {
-        self.member.machine.versions().current()
+        self.member.current()
     }
 
     /// Gives the `version` of each state once it is current.
     pub fn subscribe(&self) -> watch::Receiver<u64> {
-        self.member.machine.versions().subscribe()
+        self.member.link.machine.versions().subscribe()
+    }
+
+    /// The leader, as far as this frontend knows. It names itself only while a majority answers it.
+    pub fn leader(&self) -> watch::Receiver<Option<NodeId>> {
+        self.member.leader.subscribe()
+    }
+
+    pub fn checkpoints(&self) -> Checkpoints {
+        *self.member.checkpoints.lock()
+    }
+
+    pub fn voters(&self) -> Vec<NodeId> {
+        self.member.link.machine.members().voter_ids().map(NodeId).collect()
+    }
+
+    /// Adds a frontend, or updates what is known of it. The leader then sends it the catalog, and may give it a vote.
+    pub async fn add_frontend(&self, node: NodeId, info: NodeInfo) -> Result<()> {
+        self.change_nodes(NodeChange::AddFrontend(node, info)).await
+    }
+
+    /// Returns once the frontend, which may be this one or the leader, is out of the group. It then stops for good.
+    /// Refused if the rest would have no live majority.
+    pub async fn remove_frontend(&self, node: NodeId) -> Result<()> {
+        self.member.remove(node).await
+    }
+
+    /// Takes another node's word for the cluster's `recoveries`, and stops for good if this frontend missed one.
+    pub fn hear_of_recoveries(&self, recoveries: u64) {
+        self.member.link.hear_of_recoveries(recoveries);
+    }
+
+    pub async fn change_nodes(&self, change: NodeChange) -> Result<()> {
+        self.run(Command::Nodes(change)).await
+    }
+
+    pub async fn change_placement(&self, change: PlacementChange) -> Result<()> {
+        self.run(Command::Placement(change)).await
     }
 
     pub async fn alter(&self, ddl: Ddl) -> Result<()> {
@@ -100,41 +127,38 @@ impl Catalog {
 
     /// Makes a table that no statement can see until a commit names it. Its name must be free, but is not reserved.
     pub async fn create_unnamed(&self, table: NewTable) -> Result<TableId> {
-        let Reply::Table(id) = self.member.propose(Command::CreateUnnamed(table)).await? else {
-            unreachable!("a new table is answered with its id")
-        };
-        Ok(id)
+        match self.member.propose(Arc::new(Command::CreateUnnamed(table))).await? {
+            Reply::Table(id) => Ok(id),
+            other => Err(Error::internal(format_args!("a new table was answered with {other:?}"))),
+        }
     }
 
-    /// Does nothing if the table has a name by now.
+    /// Does nothing if the table has a name by now. With no majority it fails, and is done once there is one.
     pub async fn drop_unnamed(&self, table: TableId) -> Result<()> {
-        self.run(Command::DropUnnamed(table)).await
-    }
-
-    /// Adds a backend, or updates what is known of it.
-    pub async fn register_backend(&self, node: NodeId, info: BackendInfo) -> Result<()> {
-        self.run(Command::RegisterBackend(node, info)).await
+        self.member.clean_up(Arc::new(Command::DropUnnamed(table))).await
     }
 
     /// An id that was never used, even before a restart. Ids are reserved in ranges, so this seldom needs an entry.
     pub async fn new_txn_id(&self) -> Result<TxnId> {
-        self.member.check_running()?;
+        self.member.link.check_running()?;
+        let deadline = Member::deadline();
         let mut reserved = self.reserved.lock().await;
         let now = self.now_micros();
-        if reserved.unused.is_empty() || now >= reserved.use_before_micros {
-            let Reply::TxnIds(unused) = self.member.propose(Command::ReserveTxnIds).await.map_err(no_txn_id)? else {
-                unreachable!("a reservation is answered with ids")
-            };
+        let is_spent = reserved.unused.is_empty() || now >= reserved.use_before_micros;
+        if is_spent || self.current().is_fenced(TxnId(reserved.unused.start)) {
+            let reply = self.member.propose_by(Arc::new(Command::ReserveTxnIds), deadline).await.map_err(no_txn_id)?;
+            let unused = if let Reply::TxnIds(unused) = reply { unused } else { 0..0 };
             *reserved = ReservedIds { unused, use_before_micros: now + RESERVATION_USE_MICROS };
         }
-        Ok(TxnId(reserved.unused.next().expect("a reservation is not empty")))
+        reserved.unused.next().map(TxnId).ok_or_else(|| Error::internal("a reservation gave no transaction ids"))
     }
 
-    /// Fails with `Conflict` (stale schema, partition, placement or condition, or an aborted transaction),
-    /// `LabelExists`, `UnknownTable`, `Unavailable` (no majority among the holders) or `OutcomeUnknown`.
+    /// Waits while another frontend has a table's turn. Fails with `Conflict` (stale schema, partition, placement or
+    /// condition, or an aborted or fenced transaction), `LabelExists`, `UnknownTable`, `Unavailable` (no majority of
+    /// holders or frontends) or `OutcomeUnknown`.
     pub async fn commit(&self, request: CommitRequest) -> Result<()> {
         let (txn, label) = (request.txn, request.label.clone());
-        self.run(Command::Commit(request)).await.map_err(|error| match (error.kind, label) {
+        self.run_between_turns(Command::Commit(request)).await.map_err(|error| match (error.kind, label) {
             (ErrorKind::OutcomeUnknown, Some(label)) => error.at(format_args!("label '{label}'")),
             (ErrorKind::OutcomeUnknown, None) => error.at(format_args!("transaction {txn}")),
             _ => error,
@@ -144,24 +168,33 @@ impl Catalog {
     /// Swaps in a new base, keeps the commits after it and raises the epoch. Fails with `Conflict` if the epoch moved,
     /// or if the rewrite is positional and a commit after `upto` was conditional.
     pub async fn rewrite(&self, rewrite: Rewrite) -> Result<()> {
-        self.run(Command::Rewrite(rewrite)).await
+        self.run_between_turns(Command::Rewrite(rewrite)).await
     }
 
     /// Fails with `Conflict` if `txn` committed. Otherwise it never can, and `files`, which it wrote, become garbage.
+    /// With no majority it fails, and is done once there is one.
     pub async fn abort(&self, txn: TxnId, files: Vec<FileId>) -> Result<()> {
-        self.run(Command::Abort { txn, files }).await
+        self.member.clean_up(Arc::new(Command::Abort { txn, files })).await
     }
 
-    /// Fences every transaction id that was reserved before this catalog was opened, and drops the unnamed tables
-    /// made before then.
+    /// Returns once the earlier processes of this frontend are fenced. The leader also sees to that by itself.
     pub async fn abort_stale(&self) -> Result<()> {
-        self.run(Command::Fence { below: self.first_own_txn, tables_below: self.first_own_table }).await
+        // The first batch of a process does it, whatever it holds.
+        self.run(Command::Forget(Vec::new())).await
     }
 
-    /// The files and log batches that an entry retired and that no live [`Snapshot`] can name.
+    /// The files and log batches that an entry retired and that no live [`Snapshot`] on any frontend can name.
+    /// Only the leader knows of any.
     pub fn collectable(&self) -> Vec<FileId> {
-        let held = self.member.machine.versions().held();
-        held.last().expect("the current version is held").garbage.unpinned(&held)
+        let held = self.member.link.machine.versions().held();
+        let garbage = &held.last().expect("the current version is held").garbage;
+        self.member.pins_elsewhere().map_or_else(Vec::new, |elsewhere| garbage.unpinned(&held, &elsewhere))
+    }
+
+    /// No live [`Snapshot`] on any frontend has a lower `version`. Only the leader knows more than 0.
+    pub fn oldest_pinned(&self) -> u64 {
+        let here = self.member.link.machine.versions().held()[0].version;
+        self.member.pins_elsewhere().map_or(0, |pins| pins.iter().map(|pins| pins.oldest_version).fold(here, u64::min))
     }
 
     /// Stops listing files that the backends have removed.
@@ -169,14 +202,21 @@ impl Catalog {
         self.run(Command::Forget(files)).await
     }
 
-    /// The transaction that committed under a client's label in the last three days.
-    pub fn label(&self, database: DatabaseId, label: &str) -> Result<Option<TxnId>> {
-        self.member.check_running()?;
-        self.member.machine.label(database, label, self.now_micros())
+    /// The transaction that committed under a client's label in the last three days. As fresh as a snapshot, and so
+    /// is [`Self::current`] afterwards.
+    pub async fn label(&self, database: DatabaseId, label: &str) -> Result<Option<TxnId>> {
+        self.member.catch_up().await?;
+        self.member.link.machine.label(database, label, self.now_micros())
     }
 
     async fn run(&self, command: Command) -> Result<()> {
-        self.member.propose(command).await.map(drop)
+        self.member.propose(Arc::new(command)).await.map(drop)
+    }
+}
+
+impl Drop for Catalog {
+    fn drop(&mut self) {
+        self.member.link.shut_down();
     }
 }
 

@@ -2,26 +2,42 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::{FileId, NodeId, TableId, TxnId};
+use staffa_common::ids::{DatabaseId, FileId, NodeId, TableId, TxnId};
 use staffa_common::{Error, Result};
 
 use crate::ddl::NewTable;
-use crate::state::{BackendInfo, CatalogState};
+use crate::nodes::NodeChange;
+use crate::placement::PlacementChange;
+use crate::processes::Ticket;
+use crate::state::CatalogState;
 use crate::{CommitRequest, Ddl, Rewrite};
 
-/// One entry: commands that share an fsync, and succeed or fail separately.
+/// One entry.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Proposal {
     /// The leader's time.
     pub micros: i64,
-    pub commands: Vec<Command>,
+    pub batch: Arc<Batch>,
+}
+
+/// Commands of one frontend that share an entry, and succeed or fail separately.
+///
+/// A batch applies at most once, and never after a later one of its sender. So it can be sent again when in doubt.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Batch {
+    pub sender: NodeId,
+    /// How often the sender has started.
+    pub incarnation: u64,
+    pub sequence: u64,
+    pub commands: Vec<Arc<Command>>,
 }
 
 impl fmt::Display for Proposal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} commands", self.commands.len())
+        write!(formatter, "{} commands", self.batch.commands.len())
     }
 }
 
@@ -29,15 +45,18 @@ impl fmt::Display for Proposal {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     Alter(Ddl),
-    RegisterBackend(NodeId, BackendInfo),
+    Nodes(NodeChange),
+    Placement(PlacementChange),
     ReserveTxnIds,
     Commit(CommitRequest),
     Rewrite(Rewrite),
     Abort { txn: TxnId, files: Vec<FileId> },
-    Fence { below: TxnId, tables_below: TableId },
+    Fence { frontend: NodeId, incarnation: u64 },
     Forget(Vec<FileId>),
     CreateUnnamed(NewTable),
     DropUnnamed(TableId),
+    AwaitTurn { table: TableId, number: u64 },
+    EndTurn { table: TableId, number: u64 },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +64,25 @@ pub enum Reply {
     Done,
     TxnIds(Range<u64>),
     Table(TableId),
+    /// Nothing was done, since another frontend has this table's turn.
+    Blocked(TableId),
+}
+
+impl Command {
+    /// The client's label that the command would commit, with its database and transaction.
+    pub(crate) fn label(&self) -> Option<(DatabaseId, &str, TxnId)> {
+        let Self::Commit(request) = self else { return None };
+        Some((request.database, request.label.as_deref()?, request.txn))
+    }
+
+    /// The tables whose turn the command respects.
+    pub(crate) fn tables_written(&self) -> Vec<TableId> {
+        match self {
+            Self::Commit(request) => request.tables.iter().map(|change| change.table).collect(),
+            Self::Rewrite(rewrite) => vec![rewrite.table],
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl CatalogState {
@@ -55,28 +93,33 @@ impl CatalogState {
     }
 
     /// Applies all of `command` or none of it. Clients' labels are not part of this state: the caller checks them.
-    pub fn apply(&mut self, command: Command) -> Result<Reply> {
+    pub fn apply(&mut self, sender: NodeId, command: Command) -> Result<Reply> {
+        if let Some(table) = self.blocking_table(sender, &command) {
+            return Ok(Reply::Blocked(table));
+        }
         let mut next = self.clone();
-        let reply = next.run(command)?;
+        let reply = next.run(sender, command)?;
         *self = next;
         Ok(reply)
     }
 
-    fn run(&mut self, command: Command) -> Result<Reply> {
+    fn run(&mut self, sender: NodeId, command: Command) -> Result<Reply> {
         match command {
             Command::Alter(ddl) => self.alter(ddl)?,
-            Command::RegisterBackend(node, info) => drop(self.backends.insert(node, info)),
-            Command::ReserveTxnIds => return Ok(Reply::TxnIds(self.transactions.reserve(self.logged_micros))),
+            Command::Nodes(change) => self.change_members(change)?,
+            Command::Placement(change) => self.change_placement(change)?,
+            Command::ReserveTxnIds => return Ok(Reply::TxnIds(self.reserve_txn_ids(sender))),
             Command::Commit(request) => self.commit(request)?,
             Command::Rewrite(rewrite) => self.rewrite(rewrite)?,
             Command::Abort { txn, files } => self.abort(txn, files)?,
-            Command::Fence { below, tables_below } => {
-                self.transactions.fence(below);
-                self.drop_unnamed(..tables_below);
-            }
-            Command::CreateUnnamed(table) => return self.create_unnamed(table).map(Reply::Table),
-            Command::DropUnnamed(table) => self.drop_unnamed(table..=table),
+            Command::Fence { frontend, incarnation } => self.fence_incarnation(frontend, incarnation),
             Command::Forget(files) => self.garbage.forget(&files),
+            Command::CreateUnnamed(table) => return self.create_owned_table(sender, table).map(Reply::Table),
+            Command::DropUnnamed(table) => self.drop_owned_table(sender, table),
+            Command::AwaitTurn { table, number } => self.await_turn(table, Ticket { frontend: sender, number }),
+            Command::EndTurn { table, number } => {
+                self.end_turns(table, |ended| *ended == Ticket { frontend: sender, number })
+            }
         }
         Ok(Reply::Done)
     }

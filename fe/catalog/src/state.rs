@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::{ColumnId, DatabaseId, FileId, NodeId, PartitionId, ShardId, TableId, TxnId, Version};
-use staffa_common::manifest::ShardManifest;
+use staffa_common::ids::{ColumnId, DatabaseId, FileId, NodeId, PartitionId, ShardId, TableId, TxnId};
 use staffa_common::partition::{Distribution, Partition, Partitioning};
 use staffa_common::password::PasswordHash;
 use staffa_common::schema::TableSchema;
 use staffa_common::{Error, ErrorKind, Result};
 
 use crate::garbage::{Garbage, files_of};
+use crate::nodes::NodeInfo;
+use crate::placement::Placement;
+pub use crate::placement::Shard;
+use crate::processes::{Process, Ticket};
 use crate::transactions::Transactions;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,7 +30,16 @@ pub struct CatalogState {
     pub users: OrdMap<String, PasswordHash>,
     /// Values given by `SET GLOBAL`, as text, under lower-case names.
     pub globals: OrdMap<String, String>,
-    pub backends: OrdMap<NodeId, BackendInfo>,
+    pub frontends: OrdMap<NodeId, NodeInfo>,
+    pub backends: OrdMap<NodeId, NodeInfo>,
+    pub placement: Placement,
+    /// How often the cluster was recovered from a lost majority. A frontend with a lower count was left out of one.
+    pub recoveries: u64,
+    /// The frontends that were removed. None of them can join again.
+    pub(crate) departed: OrdSet<NodeId>,
+    pub(crate) processes: OrdMap<NodeId, Process>,
+    /// Who wants each table to itself. The first in line has it.
+    pub(crate) turns: OrdMap<TableId, Vec<Ticket>>,
     /// The latest time that a leader logged. It never falls.
     pub(crate) logged_micros: i64,
     /// The next id for a database, table, partition or shard.
@@ -46,18 +58,19 @@ impl Default for CatalogState {
             tables: OrdMap::new(),
             users: OrdMap::unit("root".to_owned(), PasswordHash::of(b"")),
             globals: OrdMap::new(),
+            frontends: OrdMap::new(),
             backends: OrdMap::new(),
+            placement: Placement::default(),
+            recoveries: 0,
+            departed: OrdSet::new(),
+            processes: OrdMap::new(),
+            turns: OrdMap::new(),
             logged_micros: 0,
             next_id: 1,
             transactions: Transactions::default(),
             garbage: Garbage::default(),
         }
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct BackendInfo {
-    pub zone: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,14 +135,6 @@ pub struct TableDefinition {
     pub properties: Vec<(String, String)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shard {
-    pub replicas: Vec<NodeId>,
-    pub manifest: ShardManifest,
-    /// The version made by the latest conditional commit, which may name rows by their place.
-    pub(crate) last_conditional: Version,
-}
-
 impl CatalogState {
     pub fn database(&self, name: &str) -> Result<&Database> {
         self.databases
@@ -158,9 +163,24 @@ impl CatalogState {
         self.transactions.is_fenced(txn)
     }
 
+    /// Whether this transaction has committed, or never can.
+    pub fn has_ended(&self, txn: TxnId) -> bool {
+        self.transactions.has_ended(txn)
+    }
+
+    /// Rises whenever transactions are fenced.
+    pub fn fences(&self) -> u64 {
+        self.transactions.fences
+    }
+
     /// Whether this transaction committed. This is remembered for at least three days.
     pub fn is_committed(&self, txn: TxnId) -> bool {
         self.transactions.is_committed(txn)
+    }
+
+    /// Whether an entry has retired this file, which is not yet forgotten. A snapshot may still pin it.
+    pub fn is_retired(&self, file: FileId) -> bool {
+        self.garbage.contains(file)
     }
 
     /// Every file and log batch that a manifest of this version names.

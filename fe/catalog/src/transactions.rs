@@ -4,9 +4,9 @@
 
 use std::ops::Range;
 
-use imbl::{OrdMap, Vector};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::TxnId;
+use staffa_common::ids::{NodeId, TxnId};
 use staffa_common::types::MICROS_PER_DAY;
 use staffa_common::{Error, Result};
 
@@ -21,52 +21,70 @@ const RESERVATION_MEMORY_MICROS: i64 = 7 * MICROS_PER_DAY;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Transactions {
     next: u64,
-    fenced_below: u64,
     forgotten_below: u64,
+    pub fences: u64,
     committed: Runs,
     aborted: Runs,
-    /// When each remembered reservation was made, and where it ends. Oldest first.
-    reservations: Vector<(i64, u64)>,
+    /// The remembered reservations, by their first id.
+    reservations: OrdMap<u64, Reservation>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Reservation {
+    end: u64,
+    made_micros: i64,
+    /// `None` once fenced.
+    owner: Option<NodeId>,
 }
 
 impl Default for Transactions {
     fn default() -> Self {
-        let (committed, aborted) = Default::default();
-        Self { next: 1, fenced_below: 1, forgotten_below: 1, committed, aborted, reservations: Vector::new() }
+        let (committed, aborted, reservations) = Default::default();
+        Self { next: 1, forgotten_below: 1, fences: 0, committed, aborted, reservations }
     }
 }
 
 impl Transactions {
-    pub fn next(&self) -> TxnId {
-        TxnId(self.next)
-    }
-
     pub fn is_fenced(&self, txn: TxnId) -> bool {
-        txn.0 < self.fenced_below
+        let reservation = self.reservations.get_prev(&txn.0);
+        txn.0 < self.forgotten_below || reservation.is_some_and(|(_, ids)| txn.0 < ids.end && ids.owner.is_none())
     }
 
     pub fn is_committed(&self, txn: TxnId) -> bool {
         self.committed.contains(txn.0)
     }
 
-    pub fn reserve(&mut self, now_micros: i64) -> Range<u64> {
-        while let Some(&(made, end)) = self.reservations.front()
-            && now_micros - made >= RESERVATION_MEMORY_MICROS
+    pub fn has_ended(&self, txn: TxnId) -> bool {
+        self.is_committed(txn) || self.is_fenced(txn) || self.aborted.contains(txn.0)
+    }
+
+    pub fn reserve(&mut self, owner: NodeId, now_micros: i64) -> Range<u64> {
+        while let Some(&(start, oldest)) = self.reservations.get_min()
+            && now_micros - oldest.made_micros >= RESERVATION_MEMORY_MICROS
         {
-            self.reservations.pop_front();
-            self.fence(TxnId(end));
-            self.committed.forget_below(end);
-            self.forgotten_below = end;
+            self.reservations.remove(&start);
+            self.committed.forget_below(oldest.end);
+            self.aborted.forget_below(oldest.end);
+            self.forgotten_below = oldest.end;
+            self.fences += u64::from(oldest.owner.is_some());
         }
-        let ids = self.next..self.next + IDS_PER_RESERVATION;
+        self.take(IDS_PER_RESERVATION, Some(owner), now_micros)
+    }
+
+    /// With no owner, the ids are fenced from the start.
+    pub fn take(&mut self, count: u64, owner: Option<NodeId>, made_micros: i64) -> Range<u64> {
+        let ids = self.next..self.next + count;
         self.next = ids.end;
-        self.reservations.push_back((now_micros, ids.end));
+        self.fences += u64::from(owner.is_none());
+        self.reservations.insert(ids.start, Reservation { end: ids.end, made_micros, owner });
         ids
     }
 
-    pub fn fence(&mut self, below: TxnId) {
-        self.fenced_below = below.0.clamp(self.fenced_below, self.next);
-        self.aborted.forget_below(self.fenced_below);
+    pub fn fence(&mut self, owner: NodeId) {
+        for (start, ids) in self.reservations.clone().into_iter().filter(|(_, ids)| ids.owner == Some(owner)) {
+            self.reservations.insert(start, Reservation { owner: None, ..ids });
+            self.fences += 1;
+        }
     }
 
     pub fn commit(&mut self, txn: TxnId) -> Result<()> {
@@ -75,7 +93,7 @@ impl Transactions {
         if self.is_committed(txn) {
             return Err(Error::invalid(format!("transaction {txn} has already committed")));
         }
-        if self.is_fenced(txn) || self.aborted.contains(txn.0) {
+        if self.has_ended(txn) {
             return Err(conflict(format!("transaction {txn} was aborted")));
         }
         self.committed.insert(txn.0);
@@ -84,7 +102,7 @@ impl Transactions {
 
     /// Commits a transaction that the catalog itself makes.
     pub fn commit_new(&mut self) -> TxnId {
-        let txn = self.next();
+        let txn = TxnId(self.next);
         self.next += 1;
         self.committed.insert(txn.0);
         txn
@@ -98,7 +116,7 @@ impl Transactions {
         if txn.0 < self.forgotten_below {
             return Err(conflict(format!("transaction {txn} is too old to tell whether it committed")));
         }
-        if !self.is_fenced(txn) && !self.aborted.contains(txn.0) {
+        if !self.has_ended(txn) {
             self.aborted.insert(txn.0);
         }
         Ok(())

@@ -9,6 +9,7 @@ use staffa_common::fs::{File, FileSystem};
 
 use super::store::Store;
 use super::{Log, Machine, corrupt};
+use crate::Origin;
 
 const FORMAT_VERSION: u32 = 1;
 pub(super) const HEADER_BYTES: u64 = 28;
@@ -25,23 +26,29 @@ const CHECKPOINT: FileKind = FileKind { name: "checkpoint", magic: b"STAFCCHK" }
 pub struct Folder {
     fs: Arc<dyn FileSystem>,
     dir: PathBuf,
-    pub cluster_id: u128,
+    pub(super) cluster_id: u128,
 }
 
 impl Folder {
-    /// Opens the files in `dir`, or makes those of a new cluster.
-    pub fn open(fs: Arc<dyn FileSystem>, dir: &Path) -> io::Result<(Self, Log, Machine)> {
+    /// Opens the files in `dir`, or makes empty ones if `origin` allows it.
+    pub fn open(
+        fs: Arc<dyn FileSystem>,
+        dir: &Path,
+        cluster_id: u128,
+        origin: Origin,
+    ) -> io::Result<(Self, Log, Machine)> {
         fs.create_dir_all(dir)?;
         // A killed process may have left names that are visible but not yet durable.
         fs.sync_dir(dir)?;
         let names = fs.list(dir)?;
         let exists = |kind: &FileKind| names.iter().any(|name| name == kind.name);
-        let mut folder = Self { fs, dir: dir.to_owned(), cluster_id: rand::random() };
+        let folder = Self { fs, dir: dir.to_owned(), cluster_id };
         // The checkpoint file is made last, so without it the log must still be empty.
         match (exists(&LOG), exists(&CHECKPOINT)) {
             (true, true) => {}
             (false, true) => return Err(missing(&LOG)),
             (true, false) if folder.open_file(&LOG)?.0.size()? > HEADER_BYTES => return Err(missing(&CHECKPOINT)),
+            (_, false) if origin == Origin::Resume => return Err(missing(&CHECKPOINT)),
             (_, false) => {
                 folder.replace(&LOG, |_| Ok(()))?;
                 folder.replace(&CHECKPOINT, Store::create)?;
@@ -49,11 +56,21 @@ impl Folder {
         }
         let (log, log_cluster) = folder.open_file(&LOG)?;
         let (checkpoint, checkpoint_cluster) = folder.open_file(&CHECKPOINT)?;
-        if log_cluster != checkpoint_cluster {
-            return Err(corrupt("the files 'log' and 'checkpoint' belong to different clusters"));
+        for (kind, found) in [(LOG, log_cluster), (CHECKPOINT, checkpoint_cluster)] {
+            if found != cluster_id {
+                let name = kind.name;
+                return Err(corrupt(format_args!("the file '{name}' belongs to another cluster, {found:032x}")));
+            }
         }
-        folder.cluster_id = log_cluster;
-        Ok((folder.clone(), Log::open(folder, log)?, Machine::open(Store::open(checkpoint)?)?))
+        let machine = Machine::open(Store::open(checkpoint)?)?;
+        Ok((folder.clone(), Log::open(folder, log)?, machine))
+    }
+
+    /// A file with no name, which goes when it is closed.
+    pub(super) fn scratch_file(&self) -> io::Result<Arc<dyn File>> {
+        let path = self.dir.join("scratch");
+        let file = self.fs.create(&path)?;
+        self.fs.remove(&path).map(|()| file)
     }
 
     /// Atomically and durably puts a new file in place. `fill` writes what follows the header.

@@ -2,20 +2,23 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use arc_swap::ArcSwap;
 use futures::{Stream, TryStreamExt};
 use imbl::OrdMap;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, StoredMembership};
 use parking_lot::Mutex;
-use staffa_common::ids::{DatabaseId, TxnId};
+use staffa_common::ids::{DatabaseId, NodeId, TxnId};
 use staffa_common::{Error, ErrorKind, Result};
+use tokio::sync::watch;
 
-use super::store::{LabelKey, LabelUse, SavedLabels, Store};
+use super::store::{LabelKey, LabelUse, SavedLabels, Store, pieces_of};
 use super::{Checkpoint, Types, blocking};
 use crate::snapshot::Versions;
-use crate::{CatalogState, Command, CommitRequest, Reply};
+use crate::{Batch, CatalogState, Command, Reply};
 
 /// Clones share one machine.
 #[derive(Clone)]
@@ -25,6 +28,9 @@ struct Shared {
     applied: Mutex<Applied>,
     versions: Versions,
     store: Store,
+    /// How many entries have applied.
+    progress: watch::Sender<u64>,
+    members: ArcSwap<StoredMembershipOf<Types>>,
 }
 
 #[derive(Clone, Default)]
@@ -37,13 +43,38 @@ struct Applied {
 
 impl Machine {
     pub(super) fn open(store: Store) -> io::Result<Self> {
-        let applied = store.load()?.map(|saved| Applied::at(saved.meta, saved.snapshot.state)).unwrap_or_default();
-        let versions = Versions::new(applied.state.clone());
-        Ok(Self(Arc::new(Shared { applied: Mutex::new(applied), versions, store })))
+        let applied = store.load_state()?.map(Applied::at).unwrap_or_default();
+        let (versions, progress) =
+            (Versions::new(applied.state.clone()), watch::Sender::new(applied.meta.last_log_id.next_index()));
+        let members = ArcSwap::from_pointee(applied.meta.last_membership.clone());
+        Ok(Self(Arc::new(Shared { applied: Mutex::new(applied), versions, store, progress, members })))
     }
 
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.0.store.close();
+    }
+
+    /// Gives the index after the last entry that has applied.
+    pub(crate) fn progress(&self) -> &watch::Sender<u64> {
+        &self.0.progress
+    }
+
+    pub(crate) fn last_applied(&self) -> Option<LogIdOf<Types>> {
+        self.0.applied.lock().meta.last_log_id
+    }
+
+    /// As of the last entry that has applied.
+    pub(crate) fn members(&self) -> Arc<StoredMembershipOf<Types>> {
+        self.0.members.load_full()
+    }
+
+    pub(crate) fn saved_state_bytes(&self) -> usize {
+        self.0.store.state_bytes.load(Relaxed)
+    }
+
+    /// Saves another state with the same labels. The machine must be closed next.
+    pub(crate) fn replace_state(&self, meta: SnapshotMetaOf<Types>, state: CatalogState) -> io::Result<()> {
+        Applied { meta, state, ..self.0.applied.lock().clone() }.save(&self.0.store)
     }
 
     pub(crate) fn versions(&self) -> &Versions {
@@ -55,7 +86,7 @@ impl Machine {
         Ok(self.0.applied.lock().holder(&(database, label.to_owned()), now_micros, &self.0.store)?)
     }
 
-    fn apply_entry(&self, entry: EntryOf<Types>) -> io::Result<Vec<Result<Reply>>> {
+    pub(crate) fn apply_entry(&self, entry: EntryOf<Types>) -> io::Result<Vec<Result<Reply>>> {
         // Held until the version is published, so that whoever finds a label also finds its rows.
         let mut applied = self.0.applied.lock();
         let mut replies = Vec::new();
@@ -63,40 +94,55 @@ impl Machine {
             EntryPayload::Blank => {}
             EntryPayload::Membership(members) => {
                 applied.meta.last_membership = StoredMembership::new(Some(entry.log_id), members);
+                self.0.members.store(Arc::new(applied.meta.last_membership.clone()));
             }
             EntryPayload::Normal(proposal) => {
                 // On a copy, so that a failed read of labels cannot leave half an entry for a checkpoint to save.
                 let mut next = applied.clone();
                 next.state.begin_entry(proposal.micros);
-                for command in proposal.commands {
-                    replies.push(next.apply(command, &self.0.store)?);
-                }
+                replies = next.apply_batch(&proposal.batch, &self.0.store)?;
                 self.0.versions.publish(next.state.clone());
                 *applied = next;
             }
         }
         applied.meta.last_log_id = Some(entry.log_id);
+        self.0.progress.send_replace(entry.log_id.index + 1);
         Ok(replies)
     }
 }
 
 impl Applied {
-    fn at(meta: SnapshotMetaOf<Types>, state: CatalogState) -> Self {
+    fn at((meta, state): (SnapshotMetaOf<Types>, CatalogState)) -> Self {
         Self { meta, state, unsaved_labels: OrdMap::new() }
     }
 
+    fn save(&self, store: &Store) -> io::Result<()> {
+        let labels = self.unsaved_labels.clone().into_iter().collect();
+        store.save(&self.meta, pieces_of(&self.state, labels), SavedLabels::KeepAt(self.state.logged_micros))
+    }
+
+    fn apply_batch(&mut self, batch: &Batch, store: &Store) -> io::Result<Vec<Result<Reply>>> {
+        if let Some(replies) = self.state.begin_batch(batch) {
+            return Ok(replies);
+        }
+        let replies = batch.commands.iter().map(|command| self.apply(batch.sender, command, store));
+        let replies: Vec<_> = replies.collect::<io::Result<_>>()?;
+        self.state.end_batch(batch.sender, replies.clone());
+        Ok(replies)
+    }
+
     /// The outer error is this member's disk failing, which stops it. The inner one is what every member decides.
-    fn apply(&mut self, command: Command, store: &Store) -> io::Result<Result<Reply>> {
-        let Command::Commit(CommitRequest { txn, database, label: Some(label), .. }) = &command else {
-            return Ok(self.state.apply(command));
+    fn apply(&mut self, sender: NodeId, command: &Command, store: &Store) -> io::Result<Result<Reply>> {
+        let Some((database, label, txn)) = command.label() else {
+            return Ok(self.state.apply(sender, command.clone()));
         };
-        let (key, label_use) = ((*database, label.clone()), LabelUse { txn: *txn, micros: self.state.logged_micros });
+        let (key, label_use) = ((database, label.to_owned()), LabelUse { txn, micros: self.state.logged_micros });
         if let Some(holder) = self.holder(&key, label_use.micros, store)? {
             let message = format!("label '{label}' was already committed by transaction {holder}");
             return Ok(Err(Error::new(ErrorKind::LabelExists, message)));
         }
-        let reply = self.state.apply(command);
-        if reply.is_ok() {
+        let reply = self.state.apply(sender, command.clone());
+        if reply == Ok(Reply::Done) {
             self.unsaved_labels.insert(key, label_use);
         }
         Ok(reply)
@@ -138,12 +184,15 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, checkpoint: Checkpoint) -> io::Result<()> {
-        let (shared, installed) = (self.0.clone(), Applied::at(meta.clone(), checkpoint.state.clone()));
+        let (shared, meta) = (self.0.clone(), meta.clone());
         blocking(move || {
+            // Saved labels must not run ahead of the published state.
             let mut applied = shared.applied.lock();
-            shared.store.save(&installed.meta, checkpoint, SavedLabels::Discard)?;
-            shared.versions.publish(installed.state.clone());
-            *applied = installed;
+            shared.store.save(&meta, checkpoint, SavedLabels::Discard)?;
+            *applied = Applied::at(shared.store.load_state()?.expect("a checkpoint was just saved"));
+            shared.versions.publish(applied.state.clone());
+            shared.members.store(Arc::new(applied.meta.last_membership.clone()));
+            shared.progress.send_replace(applied.meta.last_log_id.next_index());
             Ok(())
         })
         .await
@@ -165,12 +214,11 @@ impl RaftSnapshotBuilder<Types> for CheckpointWriter {
     type SnapshotData = Checkpoint;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Checkpoint>> {
-        let (shared, Applied { meta, state, unsaved_labels }) = (self.machine.0.clone(), self.applied.clone());
+        let (shared, written) = (self.machine.0.clone(), self.applied.clone());
         blocking(move || {
-            let labels = Box::new(unsaved_labels.clone().into_iter().map(Ok));
-            shared.store.save(&meta, Checkpoint { state, labels }, SavedLabels::Keep)?;
+            written.save(&shared.store)?;
             let mut applied = shared.applied.lock();
-            for (key, saved) in &unsaved_labels {
+            for (key, saved) in &written.unsaved_labels {
                 if applied.unsaved_labels.get(key) == Some(saved) {
                     applied.unsaved_labels.remove(key);
                 }

@@ -3,17 +3,17 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use parking_lot::RwLock;
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use staffa_common::fs::File;
 use staffa_common::ids::{DatabaseId, TxnId};
 use staffa_common::types::MICROS_PER_DAY;
 
-use super::{Types, closed, corrupt, decode, encode};
+use super::{Types, closed, corrupt, decode, encode, sealed, unsealed};
 use crate::CatalogState;
 
 const LABEL_LIFE_MICROS: i64 = 3 * MICROS_PER_DAY;
@@ -21,10 +21,13 @@ const CACHE_BYTES: usize = 4 << 20;
 /// redb's pages start after the file's header, and stay aligned.
 const PAGES_OFFSET: u64 = 4096;
 
-/// Holds `META` and `STATE`, each followed by its checksum.
-const PARTS: TableDefinition<&str, &[u8]> = TableDefinition::new("parts");
-const META: &str = "meta";
-const STATE: &str = "state";
+/// Leaves room for a checksum and redb's own header within a power of two.
+const STATE_PIECE_BYTES: usize = (256 << 10) - 256;
+const LABELS_PER_PIECE: usize = 2048;
+
+/// The entry and members that the checkpoint stands for, and then the state in pieces. Each has a checksum.
+const PARTS: TableDefinition<u64, &[u8]> = TableDefinition::new("parts");
+const META: u64 = 0;
 /// From database and label to transaction and time.
 const LABELS: TableDefinition<(u64, &str), (u64, i64)> = TableDefinition::new("labels");
 const LABELS_BY_AGE: TableDefinition<(i64, u64, &str), ()> = TableDefinition::new("labels_by_age");
@@ -43,20 +46,37 @@ impl LabelUse {
     }
 }
 
-/// What Raft calls a snapshot. The labels are read as they are needed, since they may not fit in memory.
-pub struct Checkpoint {
-    pub state: CatalogState,
-    pub labels: Box<dyn Iterator<Item = io::Result<(LabelKey, LabelUse)>> + Send>,
+/// What Raft calls a snapshot. Its pieces are read as they are needed, since the labels may not fit in memory.
+pub type Checkpoint = Box<dyn Iterator<Item = io::Result<Piece>> + Send>;
+
+#[derive(Serialize, Deserialize)]
+pub enum Piece {
+    /// The next bytes of the encoded state.
+    State(Vec<u8>),
+    Labels(Vec<(LabelKey, LabelUse)>),
+}
+
+pub(super) fn pieces_of(state: &CatalogState, labels: Vec<(LabelKey, LabelUse)>) -> Checkpoint {
+    let bytes = encode(state);
+    let starts = (0..bytes.len()).step_by(STATE_PIECE_BYTES);
+    let state =
+        starts.map(move |start| Piece::State(bytes[start..bytes.len().min(start + STATE_PIECE_BYTES)].to_vec()));
+    Box::new(state.chain([Piece::Labels(labels)]).map(Ok))
 }
 
 #[derive(PartialEq)]
 pub(super) enum SavedLabels {
-    Keep,
+    /// Those that have not expired at this time.
+    KeepAt(i64),
     Discard,
 }
 
-/// `None` once closed.
-pub(super) struct Store(RwLock<Option<Database>>);
+pub(super) struct Store {
+    /// `None` once closed.
+    database: RwLock<Option<Database>>,
+    /// The size of the state that was last saved or loaded.
+    pub state_bytes: AtomicUsize,
+}
 
 impl Store {
     pub fn create(file: Arc<dyn File>) -> io::Result<()> {
@@ -76,12 +96,12 @@ impl Store {
         if file.size()? <= PAGES_OFFSET {
             return Err(corrupt("the file 'checkpoint' is cut short"));
         }
-        guarded(|| Ok(Self(RwLock::new(Some(open_database(file)?)))))
+        guarded(|| Ok(Self { database: RwLock::new(Some(open_database(file)?)), state_bytes: AtomicUsize::new(0) }))
     }
 
     /// Waits for the work in progress.
     pub fn close(&self) {
-        self.0.write().take();
+        self.database.write().take();
     }
 
     pub fn label(&self, (database, label): &LabelKey) -> io::Result<Option<LabelUse>> {
@@ -95,56 +115,84 @@ impl Store {
         self.with_database(|store| {
             let read = store.begin_read()?;
             let parts = read.open_table(PARTS)?;
-            let Some((meta, state)) = read_part(&parts, META)?.zip(read_part(&parts, STATE)?) else { return Ok(None) };
-            let labels = read.open_table(LABELS)?.range_owned(..)?.map(|row| {
-                let (key, value) = row.map_err(io::Error::other)?;
-                let (database, label) = key.value();
-                Ok(((DatabaseId(database), label.to_owned()), label_use(value.value())))
-            });
-            Ok(Some(openraft::Snapshot { meta, snapshot: Checkpoint { state, labels: Box::new(labels) } }))
+            let Some(meta) = read_meta(&parts)? else { return Ok(None) };
+            let (mut state, mut labels) = (parts.range_owned(META + 1..)?, read.open_table(LABELS)?.range_owned(..)?);
+            let mut next_piece = move || {
+                if let Some(row) = state.next() {
+                    return Ok(Some(Piece::State(unsealed(row?.1.value()).ok_or_else(damaged)?.to_vec())));
+                }
+                let mut piece = Vec::new();
+                for row in labels.by_ref().take(LABELS_PER_PIECE) {
+                    let (key, value) = row?;
+                    let (database, label) = key.value();
+                    piece.push(((DatabaseId(database), label.to_owned()), label_use(value.value())));
+                }
+                Ok((!piece.is_empty()).then_some(Piece::Labels(piece)))
+            };
+            let snapshot: Checkpoint = Box::new(std::iter::from_fn(move || guarded(&mut next_piece).transpose()));
+            Ok(Some(openraft::Snapshot { meta, snapshot }))
         })
     }
 
-    /// Saves a checkpoint atomically, unless a later one is there, and drops the labels that had expired by then.
+    pub fn load_state(&self) -> io::Result<Option<(SnapshotMetaOf<Types>, CatalogState)>> {
+        let Some(mut saved) = self.load()? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        while let Some(Piece::State(piece)) = saved.snapshot.next().transpose()? {
+            bytes.extend_from_slice(&piece);
+        }
+        self.state_bytes.store(bytes.len(), Relaxed);
+        Ok(Some((saved.meta, decode(&bytes)?)))
+    }
+
+    /// Saves a checkpoint atomically, unless a later one is there.
     pub fn save(&self, meta: &SnapshotMetaOf<Types>, checkpoint: Checkpoint, saved: SavedLabels) -> io::Result<()> {
         self.with_database(|store| {
             let mut write = store.begin_write()?;
             // Without this, a start after a crash would read every label.
             write.set_quick_repair(true);
-            let mut parts = write.open_table(PARTS)?;
-            if read_part::<SnapshotMetaOf<Types>>(&parts, META)?.is_some_and(|old| old.last_log_id > meta.last_log_id) {
+            if read_meta(&write.open_table(PARTS)?)?.is_some_and(|old| old.last_log_id > meta.last_log_id) {
                 return Ok(());
             }
-            for (name, mut bytes) in [(META, encode(meta)), (STATE, encode(&checkpoint.state))] {
-                bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-                parts.insert(name, bytes.as_slice())?;
-            }
+            write.delete_table(PARTS)?;
             if saved == SavedLabels::Discard {
                 write.delete_table(LABELS)?;
                 write.delete_table(LABELS_BY_AGE)?;
             }
+            let mut parts = write.open_table(PARTS)?;
+            parts.insert(META, sealed(encode(meta)).as_slice())?;
             let (mut labels, mut by_age) = (write.open_table(LABELS)?, write.open_table(LABELS_BY_AGE)?);
             // Expired labels go first, since a new one may have the same name.
-            let oldest_kept = (checkpoint.state.logged_micros - LABEL_LIFE_MICROS + 1, 0, "");
-            for row in by_age.range(..oldest_kept)? {
-                let (key, _) = row?;
-                labels.remove((key.value().1, key.value().2))?;
+            if let SavedLabels::KeepAt(now_micros) = saved {
+                let oldest_kept = (now_micros - LABEL_LIFE_MICROS + 1, 0, "");
+                for row in by_age.range(..oldest_kept)? {
+                    let (key, _) = row?;
+                    labels.remove((key.value().1, key.value().2))?;
+                }
+                by_age.retain_in(..oldest_kept, |_, _| false)?;
             }
-            by_age.retain_in(..oldest_kept, |_, _| false)?;
-            for row in checkpoint.labels {
-                let ((database, label), LabelUse { txn, micros }) = row?;
-                if micros >= oldest_kept.0 {
-                    labels.insert((database.0, label.as_str()), (txn.0, micros))?;
-                    by_age.insert((micros, database.0, label.as_str()), ())?;
+            let mut state_bytes = 0;
+            for (number, piece) in (META + 1..).zip(checkpoint) {
+                match piece? {
+                    Piece::State(bytes) => {
+                        state_bytes += bytes.len();
+                        parts.insert(number, sealed(bytes).as_slice())?;
+                    }
+                    Piece::Labels(added) => {
+                        for ((database, label), LabelUse { txn, micros }) in added {
+                            labels.insert((database.0, label.as_str()), (txn.0, micros))?;
+                            by_age.insert((micros, database.0, label.as_str()), ())?;
+                        }
+                    }
                 }
             }
             drop((parts, labels, by_age));
+            self.state_bytes.store(state_bytes, Relaxed);
             Ok(write.commit()?)
         })
     }
 
     fn with_database<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> io::Result<T> {
-        guarded(|| work(self.0.read_recursive().as_ref().ok_or_else(closed)?))
+        guarded(|| work(self.database.read_recursive().as_ref().ok_or_else(closed)?))
     }
 }
 
@@ -166,15 +214,9 @@ fn open_database(file: Arc<dyn File>) -> Result<Database, redb::Error> {
     Ok(Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(Pages(file))?)
 }
 
-fn read_part<T: DeserializeOwned>(
-    parts: &impl ReadableTable<&'static str, &'static [u8]>,
-    name: &str,
-) -> Result<Option<T>, redb::Error> {
-    let Some(part) = parts.get(name)? else { return Ok(None) };
-    match part.value().split_last_chunk() {
-        Some((bytes, checksum)) if crc32fast::hash(bytes).to_le_bytes() == *checksum => Ok(Some(decode(bytes)?)),
-        _ => Err(damaged().into()),
-    }
+fn read_meta(parts: &impl ReadableTable<u64, &'static [u8]>) -> Result<Option<SnapshotMetaOf<Types>>, redb::Error> {
+    let Some(part) = parts.get(META)? else { return Ok(None) };
+    Ok(Some(decode(unsealed(part.value()).ok_or_else(damaged)?)?))
 }
 
 fn label_use((txn, micros): (u64, i64)) -> LabelUse {

@@ -7,7 +7,7 @@ use rand::prelude::*;
 use staffa_catalog::Command::{Abort, Commit, Fence, ReserveTxnIds, Rewrite};
 use staffa_catalog::{BasePiece, CatalogState, CommitRequest, Ddl};
 use staffa_common::ErrorKind::*;
-use staffa_common::ids::{NodeId, TableId, TxnId, Version};
+use staffa_common::ids::{NodeId, TxnId, Version};
 use staffa_common::manifest::SegmentMeta;
 use staffa_common::partition::Partitioning;
 use staffa_common::types::MICROS_PER_DAY;
@@ -39,9 +39,9 @@ fn a_commit_needs_a_majority_of_every_shard() {
         request.tables[0].shards[1].holders = holders.iter().copied().map(NodeId).collect();
         run(&mut state, Commit(request))
     };
-    assert_fails(held_by(&[0]), Unavailable, "only 1 of the 3");
-    assert_fails(held_by(&[0, 0]), Unavailable, "only 1 of the 3");
-    assert_fails(held_by(&[0, 7]), Conflict, "moved");
+    assert_fails(held_by(&[0]), Conflict, "not on a majority of the 3");
+    assert_fails(held_by(&[0, 0]), Conflict, "not on a majority of the 3");
+    assert_fails(held_by(&[0, 7]), Conflict, "not on a majority of the 3");
     held_by(&[0, 2]).unwrap();
     // The failures left nothing in the first shard, whose own holders were enough.
     assert_eq!(pending(&state), [TxnId(1)]);
@@ -89,7 +89,7 @@ fn a_rewrite_keeps_later_commits() {
     let ahead = staffa_catalog::Rewrite { upto: Version(3), ..first.clone() };
     assert_fails(run(&mut state, Rewrite(ahead)), Invalid, "no version 3");
     let unsafe_copy = staffa_catalog::Rewrite { holders: vec![NodeId(0)], ..first.clone() };
-    assert_fails(run(&mut state, Rewrite(unsafe_copy)), Unavailable, "only 1");
+    assert_fails(run(&mut state, Rewrite(unsafe_copy)), Conflict, "not on a majority");
     run(&mut state, Rewrite(first.clone())).unwrap();
     assert_fails(run(&mut state, Rewrite(rival)), Conflict, "another job");
     let manifest = table(&state).shards[0].manifest.clone();
@@ -113,12 +113,14 @@ fn a_positional_rewrite_yields_to_a_later_conditional_commit() {
 fn a_transaction_commits_or_aborts_but_never_both() {
     let mut random = StdRng::seed_from_u64(1);
     let mut state = start();
-    let (mut committed, mut aborted, mut fence) = (BTreeSet::new(), BTreeSet::new(), 0);
+    // Ids up to 10,000 are one frontend's, and those after them another's.
+    state.apply(NodeId(101), ReserveTxnIds).unwrap();
+    let (ids, mut committed, mut aborted, mut fence) = (9800..10_200, BTreeSet::new(), BTreeSet::new(), 0);
     for step in 0..1500 {
-        let txn = TxnId(random.random_range(1..400));
-        if step % 300 == 299 {
-            fence += 40;
-            run(&mut state, Fence { below: TxnId(fence), tables_below: TableId(0) }).unwrap();
+        let txn = TxnId(random.random_range(ids.clone()));
+        if step == 400 {
+            fence = 10_001;
+            run(&mut state, Fence { frontend: FRONTEND, incarnation: 0 }).unwrap();
         } else if random.random_bool(0.3) {
             let done = run(&mut state, Abort { txn, files: vec![] }).is_ok();
             assert_eq!(done, !committed.contains(&txn));
@@ -129,7 +131,7 @@ fn a_transaction_commits_or_aborts_but_never_both() {
             assert_eq!(done, txn.0 >= fence && !aborted.contains(&txn) && committed.insert(txn));
         }
     }
-    assert_eq!((0..400).map(TxnId).filter(|&txn| state.is_committed(txn)).collect::<BTreeSet<_>>(), committed);
+    assert_eq!(ids.map(TxnId).filter(|&txn| state.is_committed(txn)).collect::<BTreeSet<_>>(), committed);
 }
 
 #[test]
@@ -144,7 +146,7 @@ fn an_abort_cannot_retire_committed_files() {
 
     add(&mut state, 3);
     state.begin_entry(8 * MICROS_PER_DAY);
-    state.apply(ReserveTxnIds).unwrap();
+    state.apply(FRONTEND, ReserveTxnIds).unwrap();
     assert!(!state.is_committed(TxnId(1)) && state.is_fenced(TxnId(2)));
     assert_fails(run(&mut state, abort(1)), Conflict, "too old");
 }

@@ -1,23 +1,24 @@
 //! openraft's own tests of a log and a state machine, and the transfer of a checkpoint.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use futures::stream;
 use openraft::storage::RaftStateMachine;
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{Entry, EntryPayload, RaftSnapshotBuilder, StorageError};
 use staffa_catalog::raft::{Folder, Log, Machine, Types};
-use staffa_catalog::{Command, CommitRequest, Proposal};
+use staffa_catalog::{Batch, Command, CommitRequest, Origin, Proposal};
 use staffa_common::fs::FaultyFileSystem;
 use staffa_common::ids::{DatabaseId, TxnId};
 
-use crate::fixtures::DIR;
+use crate::fixtures::{CLUSTER, DIR};
 
 struct InMemory;
 
 impl StoreBuilder<Types, Log, Machine> for InMemory {
     async fn build(&self) -> Result<((), Log, Machine), StorageError<Types>> {
-        let (_, log, machine) = Folder::open(FaultyFileSystem::new(), Path::new(DIR)).unwrap();
+        let (_, log, machine) = Folder::open(FaultyFileSystem::new(), Path::new(DIR), CLUSTER, Origin::Found).unwrap();
         Ok(((), log, machine))
     }
 }
@@ -34,9 +35,10 @@ async fn machine_with(index: u64, labels: &[&str]) -> Machine {
         let label = Some(label.into());
         Command::Commit(CommitRequest { txn: TxnId(txn), database: DatabaseId(1), label, tables: vec![] })
     });
-    let commands = [Command::ReserveTxnIds].into_iter().chain(commits).collect();
+    let commands = [Command::ReserveTxnIds].into_iter().chain(commits).map(Arc::new).collect();
+    let batch = Arc::new(Batch { commands, ..Batch::default() });
     let log_id = openraft::testing::log_id::<Types>(1, 1, index);
-    let entry = Entry { log_id, payload: EntryPayload::Normal(Proposal { micros: 0, commands }) };
+    let entry = Entry { log_id, payload: EntryPayload::Normal(Proposal { micros: 0, batch }) };
     machine.apply(stream::iter([Ok((entry, None))])).await.unwrap();
     machine
 }

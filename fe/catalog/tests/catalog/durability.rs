@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use staffa_catalog::{Catalog, Ddl};
+use staffa_catalog::{Catalog, CatalogOptions, Ddl, Origin};
 use staffa_common::ErrorKind::{self, *};
 use staffa_common::Result;
 use staffa_common::clock::SystemClock;
@@ -19,16 +19,20 @@ fn open_file(fs: &dyn FileSystem, name: &str) -> Arc<dyn File> {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_real_folder_reopens_as_it_was() {
     let dir = tempfile::tempdir().unwrap();
-    let (mut committed, mut cluster_id) = (Vec::new(), None);
+    let mut committed = Vec::new();
     for round in 0..3 {
-        let catalog = Catalog::open(Arc::new(DiskFileSystem), dir.path(), Arc::new(SystemClock)).await.unwrap();
-        assert_eq!(*cluster_id.get_or_insert(catalog.cluster_id()), catalog.cluster_id());
+        let (fs, clock, origin) =
+            (Arc::new(DiskFileSystem), Arc::new(SystemClock), if round == 0 { Origin::Found } else { Origin::Resume });
+        let catalog =
+            Catalog::open(fs, dir.path(), clock, network(FRONTEND), CLUSTER, origin, CatalogOptions::default())
+                .await
+                .unwrap();
         if round == 0 {
             set_up(&catalog).await.unwrap();
         }
         assert_eq!(pending(&catalog.current()), committed);
         committed.push(commit(&catalog, Some(&round.to_string())).await.unwrap());
-        assert_eq!(label(&catalog, "0"), Some(committed[0]));
+        assert_eq!(label(&catalog, "0").await, Some(committed[0]));
         catalog.shutdown().await;
     }
 }
@@ -50,7 +54,24 @@ async fn checkpoints_keep_the_log_short() {
     fs.crash(0);
     let catalog = open(fs, &clock, 10).await.unwrap();
     assert_eq!(pending(&catalog.current()), committed);
-    assert!(committed.iter().enumerate().all(|(number, &txn)| label(&catalog, &long_label(number)) == Some(txn)));
+    for (number, txn) in committed.into_iter().enumerate() {
+        assert_eq!(label(&catalog, &long_label(number)).await, Some(txn));
+    }
+}
+
+#[tokio::test]
+async fn a_large_state_is_not_saved_again_for_a_few_small_entries() {
+    let (fs, clock) = (FaultyFileSystem::new(), Arc::default());
+    let catalog = open(fs.clone(), &clock, 10).await.unwrap();
+    set_up(&catalog).await.unwrap();
+    catalog.alter(Ddl::SetGlobal { name: "large".into(), value: Some("x".repeat(1 << 20)) }).await.unwrap();
+    crate::cluster::eventually("the log is cut", || open_file(&*fs, "log").size().unwrap() < 1 << 20).await;
+    commit(&catalog, None).await.unwrap();
+    let calls = fs.calls();
+    for _ in 0..100 {
+        commit(&catalog, None).await.unwrap();
+    }
+    assert!(fs.calls() - calls < 220, "each takes one write and one sync");
 }
 
 #[tokio::test]
@@ -109,7 +130,8 @@ async fn no_failed_call_loses_or_doubles_a_commit() {
         set_up(&catalog).await.unwrap();
         let found = pending(&catalog.current());
         assert!(found.starts_with(&acknowledged) && found.len() <= acknowledged.len() + in_doubt as usize, "{nth}");
-        assert_eq!(labels.iter().filter_map(|name| label(&catalog, name)).collect::<Vec<_>>(), found, "{nth}");
+        let holders = futures::future::join_all(labels.iter().map(|name| label(&catalog, name))).await;
+        assert_eq!(holders.into_iter().flatten().collect::<Vec<_>>(), found, "{nth}");
         assert!(Some(&commit(&catalog, None).await.unwrap()) > found.last(), "{nth}");
         catalog.shutdown().await;
         if !failed {
@@ -130,14 +152,14 @@ async fn an_unconfirmed_commit_names_its_label_and_what_a_restart_shows_is_durab
     let request = load(&catalog.current(), txn, None);
     let request = staffa_catalog::CommitRequest { label: Some("second".into()), ..request };
     assert_fails(catalog.commit(request).await, OutcomeUnknown, "label 'second'");
-    assert_fails(catalog.label(database, "second"), Unavailable, "injected failure");
+    assert_fails(catalog.label(database, "second").await, Unavailable, "injected failure");
     assert_fails(catalog.abort(txn, vec![]).await, Unavailable, "needs a restart");
     catalog.shutdown().await;
 
     let catalog = open(fs.until_crash(), &clock, 1000).await.unwrap();
-    assert_eq!(label(&catalog, "second"), Some(txn));
+    assert_eq!(label(&catalog, "second").await, Some(txn));
     fs.crash(0);
-    assert_eq!(label(&open(fs, &clock, 1000).await.unwrap(), "second"), Some(txn));
+    assert_eq!(label(&open(fs, &clock, 1000).await.unwrap(), "second").await, Some(txn));
 }
 
 async fn assert_refused(damage: impl FnOnce(&dyn FileSystem), kind: ErrorKind, cause: &str) {
@@ -157,7 +179,7 @@ async fn damaged_missing_and_newer_files_are_refused() {
         };
         assert_refused(write(0, b"other"), Corrupt, "is not a Staffa catalog").await;
         assert_refused(write(8, &[2]), Unsupported, "format version 2").await;
-        assert_refused(write(12, &[0; 16]), Corrupt, "different clusters").await;
+        assert_refused(write(12, &[0; 16]), Corrupt, "another cluster").await;
         assert_refused(|fs| fs.remove(&Path::new(DIR).join(name)).unwrap(), Corrupt, "missing").await;
     }
     for offset in [28, 33, 41] {

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use staffa_catalog::ddl::NewTable;
-use staffa_catalog::state::{BackendInfo, Table, TableDefinition};
+use staffa_catalog::nodes::{NodeChange, NodeInfo};
+use staffa_catalog::state::{Table, TableDefinition};
 use staffa_catalog::*;
 use staffa_common::clock::ManualClock;
 use staffa_common::fs::FileSystem;
@@ -13,8 +14,11 @@ use staffa_common::manifest::{SegmentMeta, Step};
 use staffa_common::partition::{Distribution, Partitioning};
 use staffa_common::schema::{Column, KeyModel, TableSchema};
 use staffa_common::{DataType, ErrorKind, Result};
+use staffa_rpc::{Network, Security};
 
 pub const DIR: &str = "/catalog";
+pub const CLUSTER: u128 = 7;
+pub const FRONTEND: NodeId = NodeId(100);
 
 pub fn new_table(name: &str, partitioning: Partitioning, buckets: Option<u32>) -> NewTable {
     let columns = vec![Column::new(ColumnId(0), "k", DataType::Int), Column::new(ColumnId(1), "v", DataType::Int)];
@@ -45,7 +49,8 @@ pub fn load(state: &CatalogState, txn: TxnId, label: Option<&str>) -> CommitRequ
     let shards = table.shards.iter().map(|shard| ShardCommit {
         shard: shard.manifest.id,
         holders: shard.replicas.clone(),
-        steps: vec![Step::LogBatch { batch: file(txn, 0), rows: 1, bytes: 1 }],
+        steps: vec![Step::LogBatch { batch: file(txn, 0), rows: 1, bytes: 1, partitions: Vec::new() }],
+        headroom_at: None,
     });
     let change = TableCommit {
         table: table.id,
@@ -94,7 +99,7 @@ pub fn assert_fails<T: std::fmt::Debug>(result: Result<T>, kind: ErrorKind, caus
 
 pub fn run(state: &mut CatalogState, command: Command) -> Result<Reply> {
     state.begin_entry(0);
-    state.apply(command)
+    state.apply(FRONTEND, command)
 }
 
 pub fn alter(state: &mut CatalogState, ddl: Ddl) -> Result<Reply> {
@@ -105,7 +110,11 @@ pub fn alter(state: &mut CatalogState, ddl: Ddl) -> Result<Reply> {
 pub fn state_with(zones: &[&str]) -> CatalogState {
     let mut state = CatalogState::default();
     for (node, &zone) in (0..).zip(zones) {
-        run(&mut state, Command::RegisterBackend(NodeId(node), BackendInfo { zone: zone.into() })).unwrap();
+        run(
+            &mut state,
+            Command::Nodes(NodeChange::AddBackend(NodeId(node), NodeInfo { zone: zone.into(), ..NodeInfo::default() })),
+        )
+        .unwrap();
     }
     alter(&mut state, Ddl::CreateDatabase { name: "d".into() }).unwrap();
     run(&mut state, Command::ReserveTxnIds).unwrap();
@@ -117,12 +126,17 @@ pub async fn open(
     clock: &Arc<ManualClock>,
     entries_per_checkpoint: u64,
 ) -> Result<Arc<Catalog>> {
-    Catalog::open_with(fs, Path::new(DIR), clock.clone(), CatalogOptions { entries_per_checkpoint }).await
+    let options = CatalogOptions { entries_per_checkpoint, ..CatalogOptions::default() };
+    Catalog::open(fs, Path::new(DIR), clock.clone(), network(FRONTEND), CLUSTER, Origin::Found, options).await
+}
+
+pub fn network(node: NodeId) -> Arc<Network> {
+    Network::new(node, Some(CLUSTER), Security::default())
 }
 
 /// Makes `d.t` with two buckets, or whatever of that is still missing.
 pub async fn set_up(catalog: &Catalog) -> Result<()> {
-    catalog.register_backend(NodeId(1), BackendInfo { zone: String::new() }).await?;
+    catalog.change_nodes(NodeChange::AddBackend(NodeId(50), NodeInfo::default())).await?;
     if catalog.current().databases.is_empty() {
         catalog.alter(Ddl::CreateDatabase { name: "d".into() }).await?;
     }
@@ -138,6 +152,7 @@ pub async fn commit(catalog: &Catalog, label: Option<&str>) -> Result<TxnId> {
     catalog.commit(request).await.map(|()| txn)
 }
 
-pub fn label(catalog: &Catalog, label: &str) -> Option<TxnId> {
-    catalog.label(catalog.current().databases["d"].id, label).unwrap()
+pub async fn label(catalog: &Catalog, label: &str) -> Option<TxnId> {
+    let database = catalog.current().databases["d"].id;
+    catalog.label(database, label).await.unwrap()
 }

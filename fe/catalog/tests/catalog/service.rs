@@ -49,8 +49,8 @@ async fn commands_of_one_entry_succeed_or_fail_separately() {
     let failures: Vec<_> = results.into_iter().map(|result| result.err().map(|error| error.kind)).collect();
     assert_eq!(failures, [None, Some(LabelExists), Some(Conflict), None]);
     assert_eq!((catalog.current().version, pending(&catalog.current())), (version + 1, winners.to_vec()));
-    assert_eq!([label(&catalog, "a"), label(&catalog, "b")], winners.map(Some));
-    assert_eq!(catalog.label(DatabaseId(999), "a"), Ok(None));
+    assert_eq!([label(&catalog, "a").await, label(&catalog, "b").await], winners.map(Some));
+    assert_eq!(catalog.label(DatabaseId(999), "a").await, Ok(None));
 }
 
 #[tokio::test]
@@ -65,9 +65,9 @@ async fn a_label_lasts_three_days() {
             }
             catalog.shutdown().await;
             catalog = open(fs.clone(), &clock, entries_per_checkpoint).await.unwrap();
-            assert_eq!(label(&catalog, "daily"), Some(txn));
+            assert_eq!(label(&catalog, "daily").await, Some(txn));
             clock.advance(Duration::from_micros(1));
-            assert_eq!(label(&catalog, "daily"), None);
+            assert_eq!(label(&catalog, "daily").await, None);
         }
         assert_eq!(pending(&catalog.current()).len(), 3);
     }
