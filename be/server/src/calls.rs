@@ -38,7 +38,8 @@ calls! {
     WriteBase { schema: Arc<TableSchema>, job: RewriteJob } -> Vec<SegmentMeta>;
 
     /// Copies from `sources` those of `files` that the backend lacks. If one fails, the others are still copied.
-    Fill { files: Vec<FileId>, sources: Vec<NodeId>, bytes_per_second: Option<u64> } -> ();
+    /// Each source comes with its address, which a backend has no catalog to look up.
+    Fill { files: Vec<FileId>, sources: Vec<(NodeId, String)>, bytes_per_second: Option<u64> } -> ();
     /// Reads the files back, so that the damaged ones count as missing, and drops all that is cached of them.
     Verify { files: Vec<FileId> } -> ();
     Fetch { file: FileId, offset: u64 } -> Piece, is_bulk = true;

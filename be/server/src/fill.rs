@@ -57,7 +57,8 @@ impl Backend {
         let network =
             self.network.upgrade().ok_or_else(|| Error::new(ErrorKind::Unavailable, "this node has stopped"))?;
         let mut faults = Vec::new();
-        for &source in call.sources.iter().filter(|&&source| source != network.node()) {
+        for &(source, ref address) in call.sources.iter().filter(|(source, _)| *source != network.node()) {
+            network.learn(source, address);
             let fault = match self.download(&network, source, file, call.bytes_per_second).await {
                 Ok(copy) => match self.storage.put(file, copy.into()).await {
                     Err(error) if error.kind == ErrorKind::Corrupt => error,

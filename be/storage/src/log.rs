@@ -200,7 +200,9 @@ impl LogThread {
             self.append(batches)?;
             self.files.remove(&path);
             if !self.shared.damaged.read().contains(&path) {
-                self.disks.fs.remove(&path).ok();
+                // Synced, since a bad header that came back would stop the next start.
+                let dir = path.parent().expect("a file is in a folder");
+                self.disks.fs.remove(&path).and_then(|()| self.disks.fs.sync_dir(dir)).ok();
             }
         }
         Ok(())

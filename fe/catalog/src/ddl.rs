@@ -86,6 +86,11 @@ pub enum Ddl {
         table: TableId,
         schema: TableSchema,
     },
+    /// Takes the count of replicas that the properties give, for the table and those colocated with it.
+    SetReplicas {
+        table: TableId,
+        properties: Vec<(String, String)>,
+    },
     /// Adds all or none. Fails with `Conflict` if the table has a partition with the very same bounds, so a load that
     /// lost a race can look again. Any other overlap, or a name that is taken, is `Invalid`.
     AddPartitions {

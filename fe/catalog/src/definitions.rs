@@ -41,6 +41,7 @@ impl CatalogState {
             }
             Ddl::Rename { database, from, to } => self.rename(&database, &from, to)?,
             Ddl::SetSchema { table, schema } => self.table_mut(table)?.set_schema(schema)?,
+            Ddl::SetReplicas { table, properties } => self.set_replicas(table, properties)?,
             Ddl::AddPartitions { table, partitions } => self.add_partitions(table, partitions)?,
             Ddl::DropPartition { table, name } => self.drop_partition(table, name)?,
             Ddl::Truncate { table, partitions } => self.truncate(table, partitions)?,

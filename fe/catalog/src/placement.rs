@@ -16,7 +16,7 @@ use staffa_common::Result;
 use staffa_common::ids::{DatabaseId, FileId, NodeId, TableId, Version};
 
 pub use plan::Move;
-pub use properties::PROPERTIES;
+pub use properties::is_placement_property;
 pub use shard::{ReplicaState, Shard};
 
 use crate::state::{CatalogState, Table};

@@ -1,7 +1,9 @@
 //! `PROPERTIES`. Those that only tune StarRocks or Doris are accepted and ignored. The catalog reads those
 //! that place replicas. Any other is refused by name.
 
-use staffa_catalog::placement::PROPERTIES;
+use staffa_catalog::placement::is_placement_property;
+use staffa_catalog::{Catalog, Ddl};
+use staffa_common::ids::TableId;
 use staffa_common::{Error, Result};
 
 pub(crate) const SEQUENCE_COLUMN: &str = "function_column.sequence_col";
@@ -28,11 +30,24 @@ const OFF: &[(&str, &str)] = &[
     ("partition_ttl_number", "-1"),
 ];
 
+/// `ALTER TABLE ... SET`
+pub(crate) async fn set_properties(catalog: &Catalog, table: TableId, properties: Vec<(String, String)>) -> Result<()> {
+    check_table_properties(&properties)?;
+    if !properties.iter().any(|(name, _)| is_placement_property(name)) {
+        return Ok(());
+    }
+    catalog.alter(Ddl::SetReplicas { table, properties }).await
+}
+
+pub(crate) fn check_table_properties(properties: &[(String, String)]) -> Result<()> {
+    properties.chunks(1).filter(|one| !is_placement_property(&one[0].0)).try_for_each(check_properties)
+}
+
 pub(crate) fn check_properties(properties: &[(String, String)]) -> Result<()> {
     for (name, value) in properties {
         let lower = name.to_lowercase();
-        let is_known = TUNING.split(' ').chain(PROPERTIES).any(|known| known == lower.trim_start_matches("default."));
-        if !is_known && !OFF.contains(&(&lower, &value.to_lowercase())) {
+        let is_tuning = TUNING.split(' ').any(|known| known == lower.trim_start_matches("default."));
+        if !is_tuning && !OFF.contains(&(&lower, &value.to_lowercase())) {
             return Err(Error::unsupported(format_args!("the property '{name}'")));
         }
     }

@@ -15,7 +15,7 @@ use staffa_parser::definition::{ColumnDefinition, DistributionClause, KeyClause}
 
 use crate::columns::{ColumnFinder, can_be_key, check_fold, column_of, leading_key_length};
 use crate::partitions::{PartitionPlanner, partitioning_of};
-use crate::properties::{SEQUENCE_COLUMN, check_properties};
+use crate::properties::{SEQUENCE_COLUMN, check_table_properties};
 
 /// StarRocks' bounds on the sort key that it picks.
 const DEFAULT_KEY_COLUMNS: usize = 3;
@@ -31,7 +31,7 @@ pub(crate) fn new_table(database: String, mut statement: CreateTable, zone: Time
 
     let (sequence, properties): (Vec<_>, Vec<_>) =
         statement.properties.into_iter().partition(|(name, _)| name.eq_ignore_ascii_case(SEQUENCE_COLUMN));
-    check_properties(&properties)?;
+    check_table_properties(&properties)?;
     let schema = TableSchema {
         version: 0,
         columns: columns.clone(),

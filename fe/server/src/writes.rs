@@ -19,8 +19,8 @@ use staffa_sql::{Planned, QueryContext, Target};
 use staffa_txn::{Load, LoadOptions};
 
 use crate::assignment::Assigner;
+use crate::frontend::Frontend;
 use crate::processes::Running;
-use crate::session::Frontend;
 
 /// DDL does not wait for the turn, so a write that holds it can still lose. It runs again this often at most.
 const MAX_RERUNS: usize = 16;

@@ -23,6 +23,7 @@ struct Shape {
     /// With how many replicas each has.
     backends: Vec<(NodeId, NodeInfo, Option<usize>)>,
     lost: BTreeSet<NodeId>,
+    definitions_version: u64,
 }
 
 pub(crate) async fn run(writer: &Writer) {
@@ -44,6 +45,7 @@ fn shape_of(writer: &Writer, state: &CatalogState) -> Shape {
     let counted =
         |(node, info): (&NodeId, &NodeInfo)| (*node, info.clone(), state.placement.replica_counts.get(node).copied());
     Shape {
+        definitions_version: state.definitions_version,
         backends: state.backends.iter().map(counted).collect(),
         lost: state.backends.iter().filter(|(_, info)| is_lost(info)).map(|(node, _)| *node).collect(),
     }

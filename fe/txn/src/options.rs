@@ -30,6 +30,8 @@ pub struct WriterOptions {
     pub flush_age: Duration,
     /// The longest that one commit waits for a shard that has fallen behind.
     pub longest_stall: Duration,
+    /// How long a load waits for one replica to do what another could. A flush or compaction waits 20 times as long.
+    pub replica_patience: Duration,
     /// How often the leader asks each backend whether it has lost files.
     pub patrol_period: Duration,
     /// The replicas of a backend that is dead for this long are rebuilt elsewhere.
@@ -62,6 +64,7 @@ impl Default for WriterOptions {
             flush_bytes: 8 << 20,
             flush_age: Duration::from_secs(2),
             longest_stall: Duration::from_secs(5),
+            replica_patience: Duration::from_secs(20),
             patrol_period: Duration::from_secs(1),
             repair_after: Duration::from_secs(300),
             move_bytes_per_second: 64 << 20,

@@ -16,7 +16,7 @@ use staffa_common::ids::{FileId, NodeId};
 use staffa_common::manifest::ShardManifest;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_rpc::{Call, Network};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 /// The grace is this, and as long again as the majority took.
 const LEAST_GRACE: Duration = Duration::from_millis(200);
@@ -25,7 +25,14 @@ const MAX_UNATTENDED_CALLS: usize = 256;
 
 pub(crate) struct Backends {
     pub network: Arc<Network>,
+    patience: Duration,
     stragglers: Arc<Mutex<HashMap<NodeId, Unattended>>>,
+}
+
+/// The replicas to ask, in turn. Each but the last has `patience` to answer.
+pub(crate) struct Order {
+    pub nodes: Vec<NodeId>,
+    pub patience: Duration,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,8 +57,8 @@ fn is_replica_fault(error: &Error) -> bool {
 }
 
 impl Backends {
-    pub fn new(network: Arc<Network>) -> Self {
-        Self { network, stragglers: Arc::default() }
+    pub fn new(network: Arc<Network>, patience: Duration) -> Self {
+        Self { network, patience, stragglers: Arc::default() }
     }
 
     pub async fn call<C: Call>(&self, node: NodeId, call: C) -> Result<C::Reply> {
@@ -62,11 +69,11 @@ impl Backends {
         self.unattended(node).overdue > 0 || self.network.is_down(node)
     }
 
-    /// `nodes`, with those that are likeliest to answer for the shard first.
-    pub fn rank(&self, shard: &Shard, nodes: &[NodeId]) -> Vec<NodeId> {
+    /// Those that are likeliest to answer for the shard come first.
+    pub fn rank(&self, shard: &Shard, nodes: &[NodeId]) -> Order {
         let mut nodes = nodes.to_vec();
         nodes.sort_by_cached_key(|&node| (self.is_slow(node), !shard.is_current(node)));
-        nodes
+        Order { nodes, patience: self.patience }
     }
 
     /// Has `node` copy those of `files` that it lacks from the shard's other replicas.
@@ -77,8 +84,8 @@ impl Backends {
         files: Vec<FileId>,
         bytes_per_second: Option<u64>,
     ) -> Result<()> {
-        let sources = self.rank(shard, &shard.writers().collect::<Vec<_>>());
-        self.call(node, Fill { files, sources, bytes_per_second }).await
+        let sources = self.rank(shard, &shard.writers().collect::<Vec<_>>()).nodes;
+        self.call(node, Fill { files, sources: self.addressed(sources), bytes_per_second }).await
     }
 
     pub async fn mend(&self, node: NodeId, shard: &Shard, files: Vec<FileId>, verifies: bool) -> Result<()> {
@@ -92,20 +99,25 @@ impl Backends {
     pub async fn on_any<T, Answer: Future<Output = Result<T>>>(
         &self,
         shard: &Shard,
-        order: Vec<NodeId>,
+        order: Order,
         needs: Option<&ShardManifest>,
         call: impl Fn(NodeId) -> Answer,
     ) -> Result<T> {
         let mut failure = Error::new(ErrorKind::Unavailable, "the shard has no replicas");
-        for node in order {
-            let mut outcome = call(node).await;
-            if let (Err(error), Some(needs)) = (&outcome, needs)
-                && is_replica_fault(error)
-                && shard.replicas.len() > 1
-                && self.mend(node, shard, needs.files().collect(), error.kind == ErrorKind::Corrupt).await.is_ok()
-            {
-                outcome = call(node).await;
-            }
+        for (place, &node) in (1..).zip(&order.nodes) {
+            let attempt = async {
+                let outcome = call(node).await;
+                if let (Err(error), Some(needs)) = (&outcome, needs)
+                    && is_replica_fault(error)
+                    && shard.replicas.len() > 1
+                    && self.mend(node, shard, needs.files().collect(), error.kind == ErrorKind::Corrupt).await.is_ok()
+                {
+                    return call(node).await;
+                }
+                outcome
+            };
+            let patience = if place < order.nodes.len() { order.patience } else { Duration::MAX };
+            let Ok(outcome) = timeout(patience, attempt).await else { continue };
             match outcome {
                 Err(error) if is_replica_fault(&error) => failure = error,
                 outcome => return outcome,
@@ -119,7 +131,7 @@ impl Backends {
     pub async fn replicate<T, Written: Future<Output = Result<(T, Vec<FileId>)>>>(
         &self,
         shard: &Shard,
-        order: Vec<NodeId>,
+        order: Order,
         needs: Option<&ShardManifest>,
         write: impl Fn(NodeId) -> Written,
     ) -> Result<(T, Vec<NodeId>)> {
@@ -137,7 +149,7 @@ impl Backends {
 
     /// Copies `files` from `sources` to the shard's backends. Returns all that then hold them, which is a majority.
     pub async fn spread(&self, shard: &Shard, files: Vec<FileId>, sources: Vec<NodeId>) -> Result<Vec<NodeId>> {
-        let sources = self.rank(shard, &sources);
+        let sources = self.rank(shard, &sources).nodes;
         self.copy(shard, files, sources, Vec::new(), Instant::now()).await.map_err(|fault| no_majority(shard, fault))
     }
 
@@ -159,7 +171,7 @@ impl Backends {
         holders: Vec<NodeId>,
         began: Instant,
     ) -> Result<Vec<NodeId>> {
-        let fill = Fill { files, sources, bytes_per_second: None };
+        let fill = Fill { files, sources: self.addressed(sources), bytes_per_second: None };
         let calls = shard.writers().filter(|node| !holders.contains(node)).map(|node| (node, fill.clone())).collect();
         let replies = self.gather(calls, |answered| shard.has_majority(&[&holders, answered].concat()), began).await?;
         Ok(holders.into_iter().chain(replies.into_keys()).collect())
@@ -207,6 +219,10 @@ impl Backends {
             self.leave_running(outcomes.map(|(node, _)| node), &waiting, overdue);
         }
         if is_enough(&answered) { Ok(replies) } else { Err(fault) }
+    }
+
+    fn addressed(&self, nodes: Vec<NodeId>) -> Vec<(NodeId, String)> {
+        nodes.into_iter().map(|node| (node, self.network.address(node).unwrap_or_default())).collect()
     }
 
     fn unattended(&self, node: NodeId) -> Unattended {

@@ -24,6 +24,8 @@ use crate::{Turn, Writer};
 const LOSSES_BEFORE_TAKING_TURN: usize = 2;
 /// Emptying the table does not wait for the turn, so even a rewrite that holds it can lose.
 const MAX_LOSSES: usize = 8;
+/// A job may take this many times as long as a piece of a load.
+const PATIENCE_FACTOR: u32 = 20;
 /// How often a frontend looks for the leader to run a job that a user asked for, and how long each time.
 const LEADER_SEARCHES: usize = 20;
 const LEADER_PATIENCE: Duration = Duration::from_millis(500);
@@ -121,7 +123,8 @@ impl Writer {
             return Ok(false);
         }
         let mut order = self.backends.rank(shard, &shard.replicas);
-        order.sort_by_key(|&node| node != worker || self.backends.is_slow(node));
+        order.patience *= PATIENCE_FACTOR;
+        order.nodes.sort_by_key(|&node| node != worker || self.backends.is_slow(node));
         let attempts = Mutex::new(Vec::new());
         let write = |node| self.write_base(node, table, shard, merges.clone(), &attempts);
         let written = self.backends.replicate(shard, order, Some(&shard.manifest), write).await;
@@ -148,12 +151,11 @@ impl Writer {
     ) -> Result<((TxnId, Vec<SegmentMeta>), Vec<FileId>)> {
         let txn = self.catalog.new_txn_id().await?;
         let job = RewriteJob { txn, manifest: shard.manifest.clone(), merges, limits: self.options.segment };
-        let base = self.backends.call(node, WriteBase { schema: table.definition.schema.clone(), job }).await;
-        let written =
-            |base: &Vec<SegmentMeta>| base.iter().flat_map(SegmentMeta::files).filter(|file| file.txn == txn).collect();
-        let files: Option<Vec<_>> = base.as_ref().ok().map(written);
-        attempts.lock().push(Attempt { txn, node, files: files.clone() });
-        Ok(((txn, base?), files.unwrap_or_default()))
+        attempts.lock().push(Attempt { txn, node, files: None });
+        let base = self.backends.call(node, WriteBase { schema: table.definition.schema.clone(), job }).await?;
+        let files: Vec<_> = base.iter().flat_map(SegmentMeta::files).filter(|file| file.txn == txn).collect();
+        attempts.lock().last_mut().expect("attempts come one at a time").files = Some(files.clone());
+        Ok(((txn, base), files))
     }
 
     async fn swap(

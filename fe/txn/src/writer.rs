@@ -58,7 +58,7 @@ impl Writer {
             labels: Labels::new(catalog.clone()),
             turns: Turns::new(catalog.clone()),
             catalog,
-            backends: Backends::new(network),
+            backends: Backends::new(network, options.replica_patience),
             options,
             partition_indexes: PartitionIndexes::default(),
             buffered: AtomicUsize::new(0),

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use futures::future::join_all;
-use staffa_common::backend::{DeleteMarks, FileCopy};
+use staffa_common::backend::DeleteMarks;
 use staffa_common::fs::{FaultyFileSystem, FileSystem};
 use staffa_common::manifest::Step;
 use staffa_common::{DataType, ErrorKind};
 
-use crate::node::{append, file, held, manifest, open, schema};
+use crate::node::{append, copy_of, file, held, manifest, open, schema, stage};
 
 const FIRST_LOG: &str = "/data/log/000000000000.log";
 
@@ -24,13 +24,14 @@ fn log_size(disk: &FaultyFileSystem) -> u64 {
 async fn writers_that_wait_together_share_a_sync() {
     let disk = FaultyFileSystem::new();
     let storage = open(&disk).unwrap();
-    let (before, bytes) = (disk.calls(), bytes::Bytes::from(vec![7; 4096]));
-    let outcomes = join_all((0..1000).map(|txn| storage.put(file(txn), FileCopy::LogBatch(bytes.clone())))).await;
+    append(&storage, 0).await.unwrap();
+    let (before, bytes) = (disk.calls(), bytes::Bytes::from(copy_of(&storage, file(0)).await.unwrap()));
+    let outcomes = join_all((0..1000).map(|txn| storage.put(file(txn), bytes.clone()))).await;
     outcomes.into_iter().for_each(Result::unwrap);
     // Alone, each would make two calls.
     assert!(disk.calls() - before < 2000);
     disk.crash(0);
-    assert_eq!(held(&open(&disk).unwrap()).await, (0..1000).collect::<Vec<_>>());
+    assert_eq!(held(&open(&disk).unwrap()), (0..1000).collect::<Vec<_>>());
 }
 
 #[tokio::test]
@@ -45,7 +46,7 @@ async fn a_log_that_is_cut_anywhere_keeps_its_whole_records() {
     for size in (0..=ends[1]).rev() {
         disk.open(Path::new(FIRST_LOG)).unwrap().resize(size).unwrap();
         let whole: Vec<_> = (0..2).filter(|&txn| ends[txn as usize] <= size).collect();
-        assert_eq!(held(&open(&disk).unwrap()).await, whole, "at {size} bytes");
+        assert_eq!(held(&open(&disk).unwrap()), whole, "at {size} bytes");
     }
 }
 
@@ -71,13 +72,14 @@ async fn a_damaged_log_file_stays_while_a_committed_batch_is_missing() {
     // The first record's length, without which the second cannot be found.
     overwrite(&disk, FIRST_LOG, 12, b"bad");
     let storage = open(&disk).unwrap();
-    storage.remove(Vec::new()).await.unwrap();
-    storage.review_damage(|| vec![file(2)]).await.unwrap();
+    append(&storage, 3).await.unwrap();
+    storage.remove(vec![file(3)]).await.unwrap();
+    storage.verify_log().await.unwrap();
     let error = storage.view(&manifest(hidden), &schema(&[DataType::BigInt], 0)).err().unwrap();
     assert!(error.message.ends_with(&format!("2-0; the write log is damaged in {FIRST_LOG}")), "{error}");
     assert!(log_size(&disk) > 8);
-    storage.review_damage(Vec::new).await.unwrap();
-    assert!(disk.list(Path::new("/data/log")).unwrap().is_empty());
+    storage.release_damaged_log().await.unwrap();
+    assert!(disk.open(Path::new(FIRST_LOG)).is_err());
 }
 
 #[tokio::test]
@@ -90,7 +92,7 @@ async fn appends_go_on_in_a_new_file_after_one_fails() {
         assert_eq!(append(&storage, 2).await.unwrap_err().kind, ErrorKind::Io);
         append(&storage, 3).await.unwrap();
         disk.crash(seed);
-        assert!(matches!(held(&open(&disk).unwrap()).await[..], [1, 3] | [1, 2, 3]));
+        assert!(matches!(held(&open(&disk).unwrap())[..], [1, 3] | [1, 2, 3]));
     }
 }
 
@@ -102,30 +104,32 @@ async fn the_log_is_emptied_with_its_last_batch_and_stays_cheap_to_append_to() {
     append(&storage, 1).await.unwrap();
     append(&storage, 2).await.unwrap();
     storage.remove(vec![file(1), file(99)]).await.unwrap();
-    assert_eq!((log_files(), held(&storage).await), (1, vec![2]));
+    assert_eq!((log_files(), held(&storage)), (1, vec![2]));
     storage.remove(vec![file(2)]).await.unwrap();
     assert_eq!((log_files(), log_size(&disk)), (1, 8));
     let before = disk.calls();
     append(&storage, 3).await.unwrap();
     assert_eq!(disk.calls() - before, 2);
     disk.crash(0);
-    assert_eq!(held(&open(&disk).unwrap()).await, [3]);
+    assert_eq!(held(&open(&disk).unwrap()), [3]);
 }
 
 #[tokio::test]
 async fn a_file_is_whole_or_absent_after_a_power_cut() {
+    let source = open(&FaultyFileSystem::new()).unwrap();
+    stage(&source, 1, 10).await.unwrap();
+    let bytes = copy_of(&source, file(1)).await.unwrap();
     for (nth, seed) in (0..6).flat_map(|nth| (0..12).map(move |seed| (nth, seed))) {
         let disk = FaultyFileSystem::new();
-        let (storage, bytes) = (open(&disk).unwrap(), bytes::Bytes::from(vec![7; 100]));
+        let storage = open(&disk).unwrap();
         disk.fail_from(nth);
-        let outcome = storage.put(file(1), FileCopy::File(bytes.clone())).await;
+        let outcome = storage.put(file(1), bytes.clone().into()).await;
         disk.crash(seed);
         let reopened = open(&disk).unwrap();
-        match reopened.fetch(file(1)).await {
-            Ok(copy) => assert!(matches!(copy, FileCopy::File(copy) if copy == bytes)),
+        match copy_of(&reopened, file(1)).await {
+            Ok(copy) => assert_eq!(copy, bytes),
             Err(error) => assert!(outcome.is_err() && error.kind == ErrorKind::Unavailable),
         }
-        assert_eq!(reopened.node(), storage.node());
         assert!(disk.list(Path::new("/data/files")).unwrap().iter().all(|name| !name.ends_with(".tmp")));
     }
 }

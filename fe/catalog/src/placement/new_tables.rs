@@ -93,6 +93,6 @@ fn check_colocation(member: &Table, definition: &TableDefinition, buckets: Optio
 /// The length of text does not change its hash.
 fn bucket_types(definition: &TableDefinition) -> Vec<String> {
     let Distribution::Hash(columns) = &definition.distribution else { return Vec::new() };
-    let name = |data_type: DataType| if data_type.is_text() { "varchar".to_owned() } else { data_type.to_string() };
+    let name = |data_type: DataType| if data_type.is_text() { "VARCHAR".to_owned() } else { data_type.to_string() };
     columns.iter().map(|&id| name(definition.schema.column(id).data_type)).collect()
 }

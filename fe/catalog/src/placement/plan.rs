@@ -126,7 +126,7 @@ impl<'a> Spread<'a> {
         // A lost backend that none can replace may yet come back.
         let awaited = shard.replicas.iter().copied().filter(|node| stays(node) && lost.contains(node));
         next.extend(awaited.take(wanted - next.len()));
-        next
+        if next.is_empty() { shard.replicas.clone() } else { next }
     }
 
     /// The shard's replicas with one of them on a better backend, if there is one.
@@ -154,7 +154,7 @@ impl<'a> Spread<'a> {
         let joiners: Vec<_> =
             next.iter().copied().filter(|node| !shard.writers().any(|known| known == *node)).collect();
         let is_same = next.len() == before.len() && next.iter().all(|node| before.contains(node));
-        if is_same || next.is_empty() || joiners.iter().any(|node| self.backends[node].joining >= limit) {
+        if is_same || joiners.iter().any(|node| self.backends[node].joining >= limit) {
             return false;
         }
         if shard.manifest.files().next().is_some() {

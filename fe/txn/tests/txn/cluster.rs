@@ -19,7 +19,7 @@ use staffa_rpc::Network;
 use staffa_storage::Storage;
 use staffa_txn::{Load, LoadOptions, Writer, WriterOptions};
 
-use crate::nodes::{self, NEVER, Switchboard};
+use crate::nodes::{self, FIRST_FRONTEND, NEVER, Switchboard};
 use crate::tables::{Row, batch, rows_of, sorted};
 
 /// Nothing is flushed by count or age, so a test decides when.
@@ -49,13 +49,14 @@ pub fn tiny() -> WriterOptions {
 #[derive(Clone)]
 pub struct Disks(pub Vec<Arc<FaultyFileSystem>>);
 
+#[derive(Clone)]
 pub struct Cluster {
     pub disks: Disks,
     pub options: WriterOptions,
     pub catalog: Arc<Catalog>,
     pub storages: Vec<Arc<Storage>>,
     pub writer: Arc<Writer>,
-    pub switchboard: Switchboard,
+    pub switchboard: Arc<Switchboard>,
 }
 
 impl Disks {
@@ -81,8 +82,8 @@ impl Cluster {
     }
 
     pub async fn open(disks: Disks, options: WriterOptions) -> Result<Self> {
-        let switchboard = Switchboard::default();
-        let network = switchboard.connect(NodeId(if disks.0.len() == 2 { 1 } else { 100 })).await;
+        let switchboard = Arc::<Switchboard>::default();
+        let network = switchboard.connect(if disks.0.len() == 2 { node(0) } else { FIRST_FRONTEND }).await;
         let (catalog, writer) = nodes::frontend(&network, &disks.0[0], Origin::Found, options.clone()).await?;
         let mut cluster = Self { disks, options, catalog, storages: Vec::new(), writer, switchboard };
         let join = async {

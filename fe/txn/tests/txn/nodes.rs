@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,20 +17,23 @@ use staffa_storage::Storage;
 use staffa_txn::{Writer, WriterOptions};
 use tokio::net::TcpListener;
 
+/// Backends are numbered from 1.
+pub const FIRST_FRONTEND: NodeId = NodeId(100);
 pub const NEVER: Duration = Duration::from_secs(3600);
 /// So small that the key indexes of a few thousand rows do not fit.
 pub const CACHE_BYTES: u64 = 1 << 16;
 
-/// The nodes that are running, which all know each other's addresses.
+/// The nodes that are running, of which only frontends are told the others' addresses.
 pub struct Switchboard {
     /// Its own, so that a port which another test has taken over is refused.
     cluster: u128,
+    founder: OnceLock<NodeId>,
     networks: Mutex<BTreeMap<NodeId, Arc<Network>>>,
 }
 
 impl Default for Switchboard {
     fn default() -> Self {
-        Self { cluster: rand::random(), networks: Mutex::default() }
+        Self { cluster: rand::random(), founder: OnceLock::new(), networks: Mutex::default() }
     }
 }
 
@@ -41,7 +44,9 @@ impl Switchboard {
         let address = listener.local_addr().unwrap().to_string();
         network.serve(listener, address);
         let others: Vec<_> = self.networks.lock().values().cloned().collect();
-        for other in others {
+        let founder = *self.founder.get_or_init(|| node);
+        let is_frontend = |network: &Network| network.node() >= FIRST_FRONTEND || network.node() == founder;
+        for other in others.iter().filter(|other| is_frontend(other) || is_frontend(&network)) {
             network.learn(other.node(), other.address(other.node()).unwrap());
             // Any call tells the other this node's address, answered or not.
             network.call(other.node(), Missing { files: Vec::new() }).await.ok();

@@ -1,11 +1,16 @@
 //! Three replicas of each shard, some of them failing.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use staffa_backend::calls::{StageBatches, StageSegment, WriteBase};
 use staffa_common::schema::KeyModel;
 use staffa_common::{DataType, ErrorKind};
 use staffa_txn::WriterOptions;
 
-use crate::cluster::{Cluster, Disks, quiet, still, tiny};
-use crate::tables::{ints, pairs, sums, table};
+use crate::cluster::{Cluster, Disks, index, node, quiet, still, tiny};
+use crate::tables::{ints, keys, pairs, sums, table};
 
 #[tokio::test]
 async fn a_replica_with_a_gap_refuses_until_it_is_filled() {
@@ -17,6 +22,7 @@ async fn a_replica_with_a_gap_refuses_until_it_is_filled() {
     let (snapshot, expected) = (cluster.catalog.current(), ints([[1, 4], [2, 2], [3, 3]]));
     assert_eq!(cluster.rows_at(&snapshot, 0).unwrap_err().kind, ErrorKind::Unavailable);
     assert_eq!(cluster.rows_at(&snapshot, 1).unwrap(), expected);
+    assert!(snapshot.buckets().all(|(_, shard)| shard.is_current(node(0)) == shard.manifest.pending.is_empty()));
     cluster.mend(&snapshot, 0).await.unwrap();
     assert_eq!(cluster.rows_at(&snapshot, 0).unwrap(), expected);
 }
@@ -34,6 +40,40 @@ async fn a_replica_may_fail_at_any_call_of_a_large_load_and_its_compaction() {
         assert_eq!(cluster.rows_at(&cluster.catalog.current(), backend % 3).unwrap(), rows);
         cluster.stop().await;
     }
+}
+
+#[tokio::test]
+async fn a_replica_that_hangs_holds_up_no_load_and_is_sent_only_so_many() {
+    let cluster = Cluster::on(Disks::apart(3), table(pairs(KeyModel::Duplicate), 1), still()).await;
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = calls.clone();
+    cluster.network(1).handle(move |_, _: StageBatches| {
+        counted.fetch_add(1, Ordering::Relaxed);
+        std::future::pending()
+    });
+    for key in 0..270 {
+        cluster.load(&keys(key..key + 1)).await.unwrap();
+    }
+    assert!(!cluster.table().shards[0].is_current(node(1)));
+    assert!((1..=256).contains(&calls.load(Ordering::Relaxed)));
+    assert_eq!(cluster.rows(), keys(0..270));
+    cluster.stop().await;
+}
+
+#[tokio::test]
+async fn another_replica_writes_the_segment_or_base_that_one_hangs_on() {
+    let options = WriterOptions { small_load_bytes: 0, replica_patience: Duration::from_millis(50), ..quiet() };
+    let cluster = Cluster::on(Disks::apart(3), table(pairs(KeyModel::Duplicate), 1), options).await;
+    // Whichever is asked last has no limit, so it must be the sound one.
+    for &node in &cluster.table().shards[0].replicas[..2] {
+        cluster.network(index(node)).handle(|_, _: StageSegment| std::future::pending());
+    }
+    cluster.network(index(cluster.table().shards[0].replicas[0])).handle(|_, _: WriteBase| std::future::pending());
+    cluster.load(&keys(0..10)).await.unwrap();
+    cluster.compact().await;
+    cluster.assert_healthy(3, &keys(0..10)).await;
+    cluster.assert_no_stray_files().await;
+    cluster.stop().await;
 }
 
 #[tokio::test]

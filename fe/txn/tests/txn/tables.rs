@@ -50,6 +50,16 @@ pub fn table(schema: TableSchema, buckets: u32) -> NewTable {
     partitioned(schema, Partitioning::None, Vec::new(), Distribution::Hash(ids(&[0])), buckets)
 }
 
+pub fn with(mut table: NewTable, properties: &[(&str, &str)]) -> NewTable {
+    table.definition.properties = properties.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    table
+}
+
+/// The rows `(key, key)` of a table of [`pairs`].
+pub fn keys(keys: std::ops::Range<i64>) -> Vec<Row> {
+    ints(keys.map(|key| [key, key]))
+}
+
 pub fn partitioned(
     schema: TableSchema,
     partitioning: Partitioning,
