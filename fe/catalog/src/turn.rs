@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use staffa_common::Result;
 use staffa_common::ids::TableId;
+use staffa_common::{Error, ErrorKind, Result};
 use tokio::sync::OwnedRwLockReadGuard;
 
 use crate::commit::conflict;
@@ -100,6 +100,6 @@ impl Drop for ClusterTurn {
 }
 
 /// The caller's own write has not been proposed, whatever became of the ticket.
-fn not_taken(error: staffa_common::Error) -> staffa_common::Error {
-    staffa_common::Error::new(staffa_common::ErrorKind::Unavailable, error.at("cannot take the table's turn"))
+fn not_taken(error: Error) -> Error {
+    Error::new(ErrorKind::Unavailable, error.at("cannot take the table's turn"))
 }

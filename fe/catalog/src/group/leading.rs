@@ -22,7 +22,7 @@ impl Member {
     }
 
     pub(super) async fn lead(self: Arc<Self>) {
-        let mut changes = self.link.machine.versions().subscribe();
+        let mut changes = self.link.machine.progress().subscribe();
         loop {
             self.tick(&mut changes).await;
             for (frontend, incarnation) in self.term_with_majority().map_or_else(Vec::new, |term| self.find_gone(term))

@@ -102,7 +102,7 @@ impl Member {
 
     /// Reports to the leader. Without one it tries the other members in turn, since any can tell it that it is out.
     pub(super) async fn report(self: Arc<Self>) {
-        let mut changes = self.link.machine.versions().subscribe();
+        let mut changes = self.link.machine.progress().subscribe();
         for round in 0usize.. {
             let leader = self.presumed_leader();
             if leader != Some(self.node) {

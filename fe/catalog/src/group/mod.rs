@@ -196,7 +196,7 @@ impl Member {
         self.raft.runtime_config().tick(!is_alone);
     }
 
-    /// Waits for the next round of a periodic task. A lone frontend has none until its state changes.
+    /// Waits for the next round of a periodic task. A lone frontend has none until an entry applies.
     async fn tick(&self, changes: &mut watch::Receiver<u64>) {
         if self.is_alone() {
             _ = changes.changed().await;
@@ -250,7 +250,7 @@ impl Member {
 
     /// Passes on changes of leader and of addresses, and sees that Raft and this member stop together.
     async fn supervise(self: Arc<Self>) {
-        let (mut metrics, mut changes) = (self.raft.server_metrics(), self.link.machine.versions().subscribe());
+        let (mut metrics, mut changes) = (self.raft.server_metrics(), self.link.machine.progress().subscribe());
         let mut frontends = imbl::OrdMap::new();
         loop {
             self.publish_leader();
@@ -273,7 +273,13 @@ impl Member {
     fn publish_leader(&self) {
         let leader = self.presumed_leader().filter(|_| self.link.check_running().is_ok());
         let leader = leader.filter(|leader| *leader != self.node || self.term_with_majority().is_some());
-        self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
+        if self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader) {
+            match (leader, self.link.check_running()) {
+                (Some(leader), _) => tracing::info!("frontend {leader} leads"),
+                (None, Ok(())) => tracing::info!("no frontend is known to lead a majority"),
+                (None, Err(_)) => {}
+            }
+        }
     }
 }
 
@@ -283,8 +289,6 @@ fn config() -> Config {
         election_timeout_min: LEAST_ELECTION_WAIT_MILLIS,
         election_timeout_max: LEADER_LEASE_MILLIS,
         enable_pre_vote: Some(true),
-        // A leader that can send but not hear would otherwise keep its followers from electing another.
-        quorum_loss_probe_interval: Some(2 * LEADER_LEASE_MILLIS),
         enable_leader_restore: Some(false),
         enable_local_lease_read: Some(true),
         backoff: Some("50ms ...250ms".to_owned()),

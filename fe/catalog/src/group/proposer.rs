@@ -10,6 +10,7 @@ use std::time::Duration;
 use openraft::errors::{ClientWriteError, RaftError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use staffa_common::ids::NodeId;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_rpc::{Call, CallError};
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -168,6 +169,8 @@ impl Member {
                 return self.log_batch(batch.clone()).await;
             }
             self.link.call(leader, Propose(batch.clone())).await.unwrap_or_else(|error| match error {
+                // The handler may have been cut short.
+                CallError::Failed(cause) if cause.kind == ErrorKind::Internal => Outcome::InDoubt(cause),
                 CallError::NotSent(cause) | CallError::Failed(cause) => Outcome::NotLogged(cause),
                 CallError::NoReply(cause) => Outcome::InDoubt(cause),
             })
@@ -176,12 +179,23 @@ impl Member {
     }
 
     async fn log_batch(&self, batch: Arc<Batch>) -> Outcome {
+        // Raft would take it for as long as the lease runs, and leave it in doubt.
+        if !self.is_alone() && self.is_majority_down() {
+            return Outcome::NotLogged(self.not_leading());
+        }
         match self.raft.client_write(Proposal { micros: self.clock.now_micros(), batch }).await {
             Ok(written) => Outcome::Applied { index: written.log_id.index, replies: written.data },
             Err(RaftError::APIError(ClientWriteError::ForwardToLeader(_))) => Outcome::NotLogged(self.not_leading()),
             Err(RaftError::APIError(_)) => Outcome::InDoubt(self.not_leading()),
             Err(RaftError::Fatal(cause)) => Outcome::InDoubt(self.link.fail(cause)),
         }
+    }
+
+    fn is_majority_down(&self) -> bool {
+        let members = self.link.machine.members();
+        members.get_joint_config().iter().any(|voters| {
+            voters.iter().filter(|voter| self.link.network.is_down(NodeId(**voter))).count() * 2 >= voters.len()
+        })
     }
 
     pub(super) fn not_leading(&self) -> Error {

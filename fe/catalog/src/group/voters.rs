@@ -67,7 +67,7 @@ fn choose_voters(mut candidates: Vec<Candidate>) -> Option<BTreeSet<u64>> {
 
 impl Member {
     pub(super) async fn arrange_members(self: Arc<Self>) {
-        let mut changes = self.link.machine.versions().subscribe();
+        let mut changes = self.link.machine.progress().subscribe();
         loop {
             if self.term_with_majority().is_some()
                 && let Err(error) = self.arrange().await

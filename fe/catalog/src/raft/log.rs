@@ -270,8 +270,9 @@ impl RaftLogStorage<Types> for Log {
         let purged = std::mem::replace(&mut contents.entries, kept);
         contents.marks.last_purged = Some(upto);
         let whole = contents.clone();
-        // Freeing many entries takes a while, so that too is left to the thread.
-        self.0.writer.submit(Write::Replace(Box::new(|| whole.encode())), move |_| drop(purged));
+        self.0.writer.submit(Write::Replace(Box::new(|| whole.encode())), drop);
+        // Freeing many entries takes a while, and no commit should wait for it.
+        std::thread::Builder::new().spawn(|| drop(purged))?;
         Ok(())
     }
 }

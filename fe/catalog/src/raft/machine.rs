@@ -37,8 +37,9 @@ struct Shared {
 struct Applied {
     meta: SnapshotMetaOf<Types>,
     state: CatalogState,
-    /// The labels that no checkpoint holds yet.
-    unsaved_labels: OrdMap<LabelKey, LabelUse>,
+    /// The labels that no checkpoint holds yet: those that one is saving, and those that came after it began.
+    saving_labels: OrdMap<LabelKey, LabelUse>,
+    new_labels: OrdMap<LabelKey, LabelUse>,
 }
 
 impl Machine {
@@ -74,7 +75,7 @@ impl Machine {
 
     /// Saves another state with the same labels. The machine must be closed next.
     pub(crate) fn replace_state(&self, meta: SnapshotMetaOf<Types>, state: CatalogState) -> io::Result<()> {
-        Applied { meta, state, ..self.0.applied.lock().clone() }.save(&self.0.store)
+        Applied { meta, state, ..self.0.applied.lock().begin_checkpoint() }.save(&self.0.store)
     }
 
     pub(crate) fn versions(&self) -> &Versions {
@@ -113,11 +114,20 @@ impl Machine {
 
 impl Applied {
     fn at((meta, state): (SnapshotMetaOf<Types>, CatalogState)) -> Self {
-        Self { meta, state, unsaved_labels: OrdMap::new() }
+        Self { meta, state, saving_labels: OrdMap::new(), new_labels: OrdMap::new() }
+    }
+
+    /// Gives what a checkpoint of this moment must save.
+    fn begin_checkpoint(&mut self) -> Self {
+        let unfinished = std::mem::replace(&mut self.saving_labels, std::mem::take(&mut self.new_labels));
+        for (key, label_use) in unfinished {
+            self.saving_labels.entry(key).or_insert(label_use);
+        }
+        self.clone()
     }
 
     fn save(&self, store: &Store) -> io::Result<()> {
-        let labels = self.unsaved_labels.clone().into_iter().collect();
+        let labels = self.saving_labels.clone().into_iter().collect();
         store.save(&self.meta, pieces_of(&self.state, labels), SavedLabels::KeepAt(self.state.logged_micros))
     }
 
@@ -143,13 +153,13 @@ impl Applied {
         }
         let reply = self.state.apply(sender, command.clone());
         if reply == Ok(Reply::Done) {
-            self.unsaved_labels.insert(key, label_use);
+            self.new_labels.insert(key, label_use);
         }
         Ok(reply)
     }
 
     fn holder(&self, key: &LabelKey, now_micros: i64, store: &Store) -> io::Result<Option<TxnId>> {
-        let found = match self.unsaved_labels.get(key) {
+        let found = match self.new_labels.get(key).or_else(|| self.saving_labels.get(key)) {
             Some(unsaved) => Some(*unsaved),
             None => store.label(key)?,
         };
@@ -180,7 +190,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_snapshot_builder(&mut self) -> CheckpointWriter {
-        CheckpointWriter { machine: self.clone(), applied: self.0.applied.lock().clone() }
+        CheckpointWriter { machine: self.clone(), applied: self.0.applied.lock().begin_checkpoint() }
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, checkpoint: Checkpoint) -> io::Result<()> {
@@ -218,10 +228,8 @@ impl RaftSnapshotBuilder<Types> for CheckpointWriter {
         blocking(move || {
             written.save(&shared.store)?;
             let mut applied = shared.applied.lock();
-            for (key, saved) in &written.unsaved_labels {
-                if applied.unsaved_labels.get(key) == Some(saved) {
-                    applied.unsaved_labels.remove(key);
-                }
+            if applied.saving_labels.ptr_eq(&written.saving_labels) {
+                applied.saving_labels = OrdMap::new();
             }
             drop(applied);
             Ok(shared.store.load()?.expect("a checkpoint was just saved"))

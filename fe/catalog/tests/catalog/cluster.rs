@@ -134,10 +134,13 @@ impl Cluster {
     /// The frontend's tasks stand still until the result is dropped. Calls on its catalog still run on the test's thread.
     pub fn pause(&self, id: u64) -> mpsc::Sender<()> {
         let ((resume, resumed), (pausing, paused)) = (mpsc::channel(), mpsc::channel());
-        let runtime = self.hosts[&id].process.as_ref().unwrap().runtime.as_ref().unwrap();
-        runtime.spawn(async move { _ = pausing.send(()).map(|()| resumed.recv()) });
+        self.runtime(id).spawn(async move { _ = pausing.send(()).map(|()| resumed.recv()) });
         paused.recv().unwrap();
         resume
+    }
+
+    pub fn runtime(&self, id: u64) -> &Runtime {
+        self.hosts[&id].process.as_ref().unwrap().runtime.as_ref().unwrap()
     }
 
     pub fn disk(&self, id: u64) -> Arc<FaultyFileSystem> {

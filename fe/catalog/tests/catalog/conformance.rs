@@ -36,11 +36,14 @@ async fn machine_with(index: u64, labels: &[&str]) -> Machine {
         Command::Commit(CommitRequest { txn: TxnId(txn), database: DatabaseId(1), label, tables: vec![] })
     });
     let commands = [Command::ReserveTxnIds].into_iter().chain(commits).map(Arc::new).collect();
-    let batch = Arc::new(Batch { commands, ..Batch::default() });
-    let log_id = openraft::testing::log_id::<Types>(1, 1, index);
-    let entry = Entry { log_id, payload: EntryPayload::Normal(Proposal { micros: 0, batch }) };
-    machine.apply(stream::iter([Ok((entry, None))])).await.unwrap();
+    apply(&mut machine, index, Batch { commands, ..Batch::default() }).await;
     machine
+}
+
+async fn apply(machine: &mut Machine, index: u64, batch: Batch) {
+    let log_id = openraft::testing::log_id::<Types>(1, 1, index);
+    let entry = Entry { log_id, payload: EntryPayload::Normal(Proposal { micros: 0, batch: Arc::new(batch) }) };
+    machine.apply(stream::iter([Ok((entry, None))])).await.unwrap();
 }
 
 #[tokio::test]
@@ -53,4 +56,19 @@ async fn a_checkpoint_carries_the_labels_and_replaces_the_receivers() {
     assert_eq!(overtaken.build_snapshot().await.unwrap().meta, sent.meta);
     let holders = ["a", "b", "old"].map(|label| receiver.label(DatabaseId(1), label, 0).unwrap());
     assert_eq!(holders, [Some(TxnId(1)), Some(TxnId(3)), None]);
+}
+
+#[tokio::test]
+async fn a_batch_applies_once_and_never_after_a_later_one() {
+    let mut machine = machine_with(1, &[]).await;
+    let mut holders = Vec::new();
+    for (index, (incarnation, sequence)) in (2..).zip([(0, 2), (0, 2), (0, 1), (0, 3), (1, 1), (0, 4)]) {
+        // Each is told apart by its label. The fifth fences the transaction ids of the others.
+        let (txn, label) = (if incarnation == 1 { TxnId(30_001) } else { TxnId(index) }, format!("load-{index}"));
+        let commit = CommitRequest { txn, database: DatabaseId(1), label: Some(label.clone()), tables: vec![] };
+        let commands = [Command::ReserveTxnIds, Command::Commit(commit)].into_iter().map(Arc::new).collect();
+        apply(&mut machine, index, Batch { incarnation, sequence, commands, ..Batch::default() }).await;
+        holders.push(machine.label(DatabaseId(1), &label, 0).unwrap().is_some());
+    }
+    assert_eq!(holders, [true, false, false, true, true, false]);
 }

@@ -1,6 +1,7 @@
 //! Frontends that join and leave, the choice of voters, and recovery from a lost majority.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use staffa_catalog::nodes::NodeInfo;
@@ -11,6 +12,24 @@ use staffa_common::ids::NodeId;
 
 use crate::cluster::*;
 use crate::fixtures::*;
+
+#[tokio::test]
+async fn a_lone_frontend_runs_no_timer_until_another_joins() {
+    let mut cluster = Cluster::found().await;
+    let (mut wakings, mut since) = (0, Instant::now());
+    eventually("its thread sleeps for a whole second", || {
+        let now = cluster.runtime(1).metrics().worker_park_count(0);
+        if std::mem::replace(&mut wakings, now) != now {
+            since = Instant::now();
+        }
+        since.elapsed() > Duration::from_secs(1)
+    })
+    .await;
+    cluster.add("b", 1).await;
+    let open = cluster[2].new_txn_id().await.unwrap();
+    cluster.kill(2).await;
+    eventually("the leader misses the second", || cluster[1].current().is_fenced(open)).await;
+}
 
 #[tokio::test]
 async fn a_new_frontend_gets_a_checkpoint_of_many_pieces_with_its_labels() {
