@@ -177,12 +177,6 @@ impl Catalog {
         self.member.clean_up(Arc::new(Command::Abort { txn, files })).await
     }
 
-    /// Returns once the earlier processes of this frontend are fenced. The leader also sees to that by itself.
-    pub async fn abort_stale(&self) -> Result<()> {
-        // The first batch of a process does it, whatever it holds.
-        self.run(Command::Forget(Vec::new())).await
-    }
-
     /// The files and log batches that an entry retired and that no live [`Snapshot`] on any frontend can name.
     /// Only the leader knows of any.
     pub fn collectable(&self) -> Vec<FileId> {

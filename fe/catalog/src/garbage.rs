@@ -79,10 +79,6 @@ impl Garbage {
         self.retired.iter().filter(|(file, retired)| is_free(**file, **retired)).map(|(file, _)| *file).collect()
     }
 
-    pub fn contains(&self, file: FileId) -> bool {
-        self.retired.contains_key(&file)
-    }
-
     pub fn forget(&mut self, files: &[FileId]) {
         for file in files {
             self.retired.remove(file);

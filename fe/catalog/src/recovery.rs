@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::executor::block_on;
 use openraft::storage::RaftLogStorage;
-use openraft::{EntryPayload, LogId, Membership, SnapshotMeta, StoredMembership, Vote};
+use openraft::{EntryPayload, LogId, Membership, RaftLogReader, SnapshotMeta, StoredMembership, Vote};
 use staffa_common::fs::FileSystem;
 use staffa_common::ids::NodeId;
 use staffa_common::{Error, Result};
@@ -49,10 +49,10 @@ pub fn recover(fs: Arc<dyn FileSystem>, dir: &Path, node: NodeId, cluster_id: u1
 }
 
 fn take_over(log: &Log, machine: &Machine, node: NodeId) -> Result<Recovery> {
-    let (vote, committed, entries) = log.remains();
+    let vote = block_on(log.clone().read_vote())?;
     let (saved, mut unconfirmed_entries, mut unconfirmed_labels) = (machine.last_applied(), 0, Vec::new());
-    for entry in entries.into_iter().filter(|entry| Some(entry.log_id) > saved) {
-        if Some(entry.log_id) > committed {
+    for (entry, is_committed) in log.entries().into_iter().filter(|(entry, _)| Some(entry.log_id) > saved) {
+        if !is_committed {
             unconfirmed_entries += 1;
             if let EntryPayload::Normal(proposal) = &entry.payload {
                 unconfirmed_labels

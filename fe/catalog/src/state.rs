@@ -1,17 +1,16 @@
 //! One version of the catalog. A clone shares all that did not change, so every query can hold its own.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::{ColumnId, DatabaseId, FileId, NodeId, PartitionId, ShardId, TableId, TxnId};
+use staffa_common::ids::{ColumnId, DatabaseId, NodeId, PartitionId, ShardId, TableId, TxnId};
 use staffa_common::partition::{Distribution, Partition, Partitioning};
 use staffa_common::password::PasswordHash;
 use staffa_common::schema::TableSchema;
 use staffa_common::{Error, ErrorKind, Result};
 
-use crate::garbage::{Garbage, files_of};
+use crate::garbage::Garbage;
 use crate::nodes::NodeInfo;
 use crate::placement::Placement;
 pub use crate::placement::Shard;
@@ -176,17 +175,6 @@ impl CatalogState {
     /// Whether this transaction committed. This is remembered for at least three days.
     pub fn is_committed(&self, txn: TxnId) -> bool {
         self.transactions.is_committed(txn)
-    }
-
-    /// Whether an entry has retired this file, which is not yet forgotten. A snapshot may still pin it.
-    pub fn is_retired(&self, file: FileId) -> bool {
-        self.garbage.contains(file)
-    }
-
-    /// Every file and log batch that a manifest of this version names.
-    pub fn live_files(&self) -> BTreeSet<FileId> {
-        let shards = self.tables.values().flat_map(|table| &table.shards);
-        shards.flat_map(|shard| files_of(&shard.manifest.base, &shard.manifest.pending)).collect()
     }
 
     pub(crate) fn table_mut(&mut self, id: TableId) -> Result<&mut Table> {

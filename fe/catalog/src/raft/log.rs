@@ -138,10 +138,10 @@ impl Log {
         tail.last().map_or(u64::MAX, |(index, _)| *index)
     }
 
-    /// The vote, the last entry known to be committed, and every entry.
-    pub(crate) fn remains(&self) -> (Option<VoteOf<Types>>, Option<LogIdOf<Types>>, Vec<EntryOf<Types>>) {
-        let Contents { marks, entries, .. } = self.0.contents.lock().clone();
-        (marks.vote, marks.committed, entries.into_values().map(|(entry, _)| entry).collect())
+    /// Every entry, with whether it is known to be committed.
+    pub(crate) fn entries(&self) -> Vec<(EntryOf<Types>, bool)> {
+        let Contents { marks, entries, .. } = &*self.0.contents.lock();
+        entries.values().map(|(entry, _)| (entry.clone(), Some(entry.log_id) <= marks.committed)).collect()
     }
 
     /// Empties the log of a member that is now the whole group.

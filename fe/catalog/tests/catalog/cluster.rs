@@ -164,7 +164,7 @@ impl Cluster {
         let wanted: Vec<_> = ids.iter().copied().map(NodeId).collect();
         eventually(&format!("the voters are {ids:?}"), || ids.iter().all(|id| self[*id].voters() == wanted)).await;
         // An entry after the change shows that all of it is committed.
-        self[ids[0]].abort_stale().await.unwrap();
+        self[ids[0]].forget(Vec::new()).await.unwrap();
     }
 }
 

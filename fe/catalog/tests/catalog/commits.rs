@@ -95,7 +95,8 @@ fn a_rewrite_keeps_later_commits() {
     let manifest = table(&state).shards[0].manifest.clone();
     assert_eq!((manifest.epoch, manifest.base_version, manifest.version()), (1, Version(1), Version(2)));
     assert_eq!((BasePiece::between(&[], manifest.base.to_vec()), pending(&state)), (first.base, vec![TxnId(2)]));
-    assert_eq!(state.live_files(), [1, 2, 10].map(|txn| file(TxnId(txn), 0)).into());
+    let live: BTreeSet<_> = state.buckets().flat_map(|(_, shard)| shard.manifest.files()).collect();
+    assert_eq!(live, [1, 2, 10].map(|txn| file(TxnId(txn), 0)).into());
 }
 
 #[test]

@@ -108,7 +108,6 @@ async fn a_restart_fences_only_the_ids_of_earlier_processes() {
 
     let catalog = open(fs, &clock, 1000).await.unwrap();
     let new = catalog.new_txn_id().await.unwrap();
-    catalog.abort_stale().await.unwrap();
     let state = catalog.current();
     assert!(new > old && state.is_fenced(old) && !state.is_fenced(new));
     assert_fails(catalog.commit(load(&state, old, None)).await, Conflict, "aborted");
