@@ -151,13 +151,15 @@ impl Files {
 
     /// Not synced: a file that a crash or a returning disk brings back is removed again.
     pub fn remove(&self, file: FileId) -> Result<()> {
-        if let Ok(Held { disk, .. }) = self.find(file) {
-            let removed = remove_if_present(&*self.fs, &self.path(disk, file));
-            removed
-                .or_else(|error| if self.disks.condition(disk) == Condition::Working { Err(error) } else { Ok(()) })?;
-            self.held.lock().remove(&file);
+        // It is unlisted first, so that a scrub does not take its absence for damage.
+        let Some(held) = self.held.lock().remove(&file) else { return Ok(()) };
+        match remove_if_present(&*self.fs, &self.path(held.disk, file)) {
+            Err(error) if self.disks.condition(held.disk) == Condition::Working => {
+                self.held.lock().entry(file).or_insert(held);
+                Err(error)
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn find(&self, file: FileId) -> Result<Held> {

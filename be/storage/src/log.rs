@@ -25,6 +25,8 @@ use crate::format::{HEADER_BYTES, LOG, Raw, deserialize, record, records, serial
 /// A file takes no more records once it is this large.
 const FILE_BYTES: u64 = 16 << 20;
 
+type Record<'a> = Vec<(FileId, &'a [u8])>;
+
 #[derive(Default)]
 struct Shared {
     batches: RwLock<HashMap<FileId, Bytes>>,
@@ -122,7 +124,7 @@ fn stopped<Cause>(_: Cause) -> Error {
 }
 
 /// The batches of a file's sound records, and whether there is any other.
-fn parse(file: &[u8]) -> Result<(Vec<(FileId, &[u8])>, bool)> {
+fn parse(file: &[u8]) -> Result<(Record<'_>, bool)> {
     // The header is synced before any record is written, so a torn one has nothing after it.
     let header = if file.len() <= HEADER_BYTES { Ok(&[][..]) } else { LOG.body(file) };
     let body = match header {
@@ -132,7 +134,7 @@ fn parse(file: &[u8]) -> Result<(Vec<(FileId, &[u8])>, bool)> {
     let (mut batches, mut is_damaged) = (Vec::new(), false);
     for payload in records(body) {
         match payload {
-            Some(payload) => batches.extend(deserialize::<Vec<(FileId, &[u8])>>(payload)?),
+            Some(payload) => batches.extend(deserialize::<Record>(payload)?),
             None => is_damaged = true,
         }
     }
