@@ -13,6 +13,7 @@ use staffa_common::Result;
 use staffa_common::clock::SystemClock;
 use staffa_common::fs::FaultyFileSystem;
 use staffa_common::ids::NodeId;
+use staffa_rpc::Network;
 use tokio::net::TcpSocket;
 use tokio::runtime::Runtime;
 
@@ -41,6 +42,7 @@ struct Host {
 
 struct Process {
     catalog: Arc<Catalog>,
+    network: Arc<Network>,
     runtime: Option<Runtime>,
 }
 
@@ -105,10 +107,12 @@ impl Cluster {
         let open = runtime.spawn(async move {
             let network = network(NodeId(id));
             network.serve(bind(address).listen(64).unwrap(), address.to_string());
-            Catalog::open(fs, Path::new(DIR), Arc::new(SystemClock), network, CLUSTER, origin, options).await
+            Catalog::open(fs, Path::new(DIR), Arc::new(SystemClock), network.clone(), CLUSTER, origin, options)
+                .await
+                .map(|catalog| (catalog, network))
         });
         match open.await.unwrap() {
-            Ok(catalog) => host.process = Some(Process { catalog, runtime: Some(runtime) }),
+            Ok((catalog, network)) => host.process = Some(Process { catalog, network, runtime: Some(runtime) }),
             Err(error) => {
                 runtime.shutdown_background();
                 return Err(error);
@@ -141,6 +145,10 @@ impl Cluster {
 
     pub fn runtime(&self, id: u64) -> &Runtime {
         self.hosts[&id].process.as_ref().unwrap().runtime.as_ref().unwrap()
+    }
+
+    pub fn sees_down(&self, id: u64, other: u64) -> bool {
+        self.hosts[&id].process.as_ref().unwrap().network.is_down(NodeId(other))
     }
 
     pub fn disk(&self, id: u64) -> Arc<FaultyFileSystem> {

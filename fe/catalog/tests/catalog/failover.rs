@@ -90,9 +90,13 @@ async fn without_a_majority_calls_fail_clearly_until_it_is_back() {
     let (first, open) = (commit(&cluster[1], None).await.unwrap(), cluster[1].new_txn_id().await.unwrap());
     cluster.kill(2).await;
     cluster.kill(3).await;
-    eventually("the leader knows that it is alone", || cluster[1].leader().borrow().is_none()).await;
-    let calls =
-        futures::join!(commit(&cluster[1], Some("refused")), cluster[1].snapshot(), cluster[1].abort(open, vec![]));
+    // Its lease may still run, but a change is not logged once both are known to be down.
+    eventually("the leader misses both", || cluster.sees_down(1, 2) && cluster.sees_down(1, 3)).await;
+    let snapshot = async {
+        eventually("the leader knows that it is alone", || cluster[1].leader().borrow().is_none()).await;
+        cluster[1].snapshot().await
+    };
+    let calls = futures::join!(commit(&cluster[1], Some("refused")), snapshot, cluster[1].abort(open, vec![]));
     assert_fails(calls.0, Unavailable, "no majority of frontends");
     assert_fails(calls.1, Unavailable, "no majority of frontends");
     assert_fails(calls.2, Unavailable, "no majority of frontends");
