@@ -178,8 +178,8 @@ pub enum TableChange {
         if_exists: bool,
     },
     Rename(TableName),
-    /// `SET (...)`. Only properties that change nothing can be set, so they are checked and not kept.
-    CheckProperties(Vec<(String, String)>),
+    /// `SET (...)`.
+    SetProperties(Vec<(String, String)>),
     /// An index on these columns, which is checked and not built.
     IndexHint(Vec<String>),
 }

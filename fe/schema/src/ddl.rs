@@ -18,7 +18,7 @@ use crate::Variables;
 use crate::columns::{ColumnFinder, altered_schema, column_of, definitions_of_result};
 use crate::names::{check_name, check_writable, writable_database};
 use crate::partitions::{PartitionPlanner, is_automatic};
-use crate::properties::check_properties;
+use crate::properties::{check_properties, set_properties};
 use crate::tables::new_table;
 
 /// `query_columns` describes the result of the statement's query, if it has one.
@@ -150,7 +150,7 @@ async fn alter_table(catalog: &Catalog, database: String, name: String, change: 
             }
             catalog.alter(Ddl::DropPartition { table: table.id, name: partition }).await
         }
-        TableChange::CheckProperties(properties) => current().await.and(check_properties(&properties)),
+        TableChange::SetProperties(properties) => set_properties(catalog, current().await?.id, properties).await,
         TableChange::IndexHint(columns) => {
             let table = current().await?;
             let finder = ColumnFinder::new(&table.definition.schema.columns)?;

@@ -20,8 +20,7 @@ use staffa_parser::{
 use staffa_schema::{INFORMATION_SCHEMA, ShowPlan, Survey, Variables, create_view, run_ddl, show};
 use staffa_sql::{Planned, QueryContext};
 
-pub use crate::frontend::Frontend;
-use crate::frontend::needs_no_majority;
+use crate::frontend::{Frontend, needs_no_majority};
 use crate::processes::{Batches, Connection, Running};
 use crate::system;
 use crate::writes::Write;

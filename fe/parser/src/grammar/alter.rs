@@ -87,7 +87,7 @@ impl Reader<'_> {
             self.name()?;
             TableChange::IndexHint(self.index_columns()?)
         } else if self.take("SET") {
-            TableChange::CheckProperties(self.properties()?)
+            TableChange::SetProperties(self.properties()?)
         } else if !self.at("RENAME COLUMN") && self.take_any(&["RENAME TO", "RENAME AS", "RENAME"]) {
             TableChange::Rename(self.table_name()?)
         } else {

@@ -3,7 +3,7 @@
 use sqlparser::ast::SetExpr;
 use staffa_common::ErrorKind;
 use staffa_common::password::PasswordHash;
-use staffa_parser::{DdlStatement, ShowSubject, Statement, TableName, is_default};
+use staffa_parser::{DdlStatement, ShowSubject, Statement, SystemAction, TableName, is_default};
 
 use crate::{assert_refused, error_of, parse};
 
@@ -164,5 +164,22 @@ fn statements_that_we_lack_are_refused_by_name() {
         ("CREATE VIEW v AS SELECT ?", "a parameter in a view"),
     ] {
         assert_refused(sql, feature);
+    }
+}
+
+#[test]
+fn changes_of_members() {
+    let cases = [
+        ("ALTER SYSTEM ADD OBSERVER \"h:1\", 7", SystemAction::AddFrontend),
+        ("alter system decommission backend 'h:1', '7'", SystemAction::Decommission),
+        ("CANCEL DECOMMISSION BACKEND 'h:1', 7", SystemAction::CancelDecommission),
+        ("ALTER SYSTEM DROP BACKEND 'h:1', 7", SystemAction::DropBackend { force: false }),
+        ("ALTER SYSTEM DROP BACKEND 'h:1', 7 FORCE", SystemAction::DropBackend { force: true }),
+    ];
+    for (sql, action) in cases {
+        assert_eq!(parse(sql), Statement::System { action, nodes: vec!["h:1".into(), "7".into()] }, "{sql}");
+    }
+    for sql in ["ALTER SYSTEM DROP BACKEND", "ALTER SYSTEM DROP FOLLOWER 7 FORCE", "SHOW TABLET -1"] {
+        assert_eq!(error_of(sql).kind, ErrorKind::Syntax, "{sql}");
     }
 }
