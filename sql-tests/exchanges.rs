@@ -39,7 +39,7 @@ fn shop() -> (Server, Client) {
                 cell(&|value| rare(value, 1 << 100)),
                 cell(&|value| format!("a name that is not inlined {value}")),
                 cell(&|value| format!("{value}.5")),
-                cell(&|value| format!("{value}{}.25", "0".repeat(index % 3 * 14))),
+                cell(&|value| format!("{value}{}.25", "0".repeat(index % 3 * 11))),
             ];
             cells.join("\t") + "\n"
         };
