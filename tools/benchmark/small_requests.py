@@ -37,6 +37,10 @@ def rows_from(first: int, count: int) -> bytes:
     return "".join(f"{key}\t{3 * key}\n" for key in range(first, first + count)).encode()
 
 
+def expect_loaded(reply: dict[str, object]) -> None:
+    expect(reply.get("Status") == "Success", f"a load failed: {reply}")
+
+
 def open_loader(node: Node, resources: ExitStack) -> Request:
     connection = resources.enter_context(closing(HTTPConnection(node.host, node.ports.http)))
     login = node.client.login
@@ -44,8 +48,7 @@ def open_loader(node: Node, resources: ExitStack) -> Request:
     def load(number: int) -> None:
         headers = login | {"label": f"load-{number}"}
         connection.request("PUT", "/api/small/events/_stream_load", rows_from(number * LOAD_ROWS, LOAD_ROWS), headers)
-        reply = json.load(connection.getresponse())
-        expect(reply.get("Status") == "Success", f"a load failed: {reply}")
+        expect_loaded(json.load(connection.getresponse()))
 
     return load
 
@@ -102,7 +105,7 @@ def time_layout(binary: Path, shape: Shape | None, seconds: float) -> dict[str, 
         client = nodes[0].client
         for statement in SETUP:
             client.sql(statement)
-        client.stream_load("small.items", "items", rows_from(0, KEYS))
+        expect_loaded(client.stream_load("small.items", "items", rows_from(0, KEYS)))
         client.sql("ALTER TABLE small.items COMPACT")
         entries = {name: nodes[0]}
         if cluster:

@@ -59,10 +59,16 @@ def kill_all(run: Run) -> None:
     kill(run, run.cluster.nodes)
 
 
+def two_at_once(run: Run) -> None:
+    """The second comes while the cluster deals with the first."""
+    for nodes in [victims(run), victims(run)]:
+        run.random.choice([kill, pause, cut_off])(run, nodes)
+        run.work_for(run.random.uniform(0, 6))
+
+
 def cut_one_link(run: Run) -> None:
     """Both ends still reach every other node, so the nodes disagree about who is up."""
-    one = run.random.choice(run.cluster.frontends)
-    other = run.random.choice([node for node in run.cluster.nodes if node is not one])
+    one, other = run.random.sample(run.cluster.nodes, 2)
     run.note(f"cut the link between {one} and {other}")
     run.proxy.cut([one], [other])
 
@@ -106,6 +112,8 @@ def on_victims(fault: Callable[[Run, list[Node]], None]) -> Callable[[Run], None
 
 FAULTS: list[Callable[[Run], None]] = [
     *[on_victims(fault) for fault in (kill, kill, stop, pause, pause, cut_off, cut_off)],
+    two_at_once,
+    two_at_once,
     kill_all,
     cut_one_link,
     lambda run: wipe(run, run.random.choice(run.cluster.backends)),

@@ -20,7 +20,7 @@ from local_cluster.node import Node
 
 HISTORY = "history.jsonl"
 SHOWN_LINES = 10
-FLAGS = ["--repair-after-seconds", "10", "--memory-limit-mb", "1024", "--log-level", "info"]
+FLAGS = ["--repair-after-seconds", "3", "--memory-limit-mb", "1024", "--log-level", "info"]
 
 
 @dataclass(frozen=True)

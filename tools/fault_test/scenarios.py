@@ -29,7 +29,7 @@ def random_faults(run: Run) -> None:
         while run.history.now() < run.seconds:
             deck = deck or run.random.sample(faults.FAULTS, len(faults.FAULTS))
             deck.pop()(run)
-            run.work_for(run.random.uniform(0.5, 8))
+            run.work_for(run.random.uniform(0.5, 10))
             run.note("recover")
             run.recover()
             run.work_for(run.random.uniform(0, 2))
@@ -75,7 +75,7 @@ def lose_majority(run: Run) -> None:
 
 def scale(run: Run) -> None:
     def replicas_on(backend: object) -> int:
-        return sum(str(replica["BACKEND_ID"]) == str(backend) for replica in run.cluster.replicas())
+        return sum((replica["BACKEND_ID"], replica["STATE"]) == (backend, "OK") for replica in run.cluster.replicas())
 
     with run.workload:
         run.work_for(2 * WARM_UP_SECONDS)
@@ -182,6 +182,8 @@ class Scenario:
 FREQUENT_SCRUB = ["--scrub-hours", "0.003"]
 SCENARIOS = {
     "random": Scenario(random_faults, flags=FREQUENT_SCRUB),
+    # With spare BEs, replicas move away from those that are down and back again, so faults strike in mid-move.
+    "moving": Scenario(random_faults, Shape(backends=5), FREQUENT_SCRUB),
     "leader": Scenario(lose_leader),
     "majority": Scenario(lose_majority),
     "scale": Scenario(scale),
