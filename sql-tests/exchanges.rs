@@ -158,3 +158,58 @@ fn a_query_that_fails_or_times_out_frees_every_backend() {
         });
     }
 }
+
+#[test]
+fn the_replicas_of_a_lone_bucket_share_its_scan() {
+    let server = Server::cluster(1, 3);
+    let mut client = server.new_database("test");
+    client.run("CREATE TABLE t (n INT) DISTRIBUTED BY HASH(n) BUCKETS 1");
+    server.ports.load("test", "t", "numbers", &(0..200_000).map(|n| format!("{}\n", n / 2)).collect::<String>());
+    client.run("SET distributed_min_rows = 0");
+    let sql = "SELECT count(*), sum(n), min(copies) FROM (SELECT n, count(*) AS copies FROM t GROUP BY n) pairs";
+    wait_for("every replica", || (moves(&mut client, sql) == "On 3 backends, Gather, Shuffle by n").then_some(()));
+    assert_eq!(moves(&mut client, "SELECT count(*) FROM t WHERE n = 5"), "On 1 backend");
+    client.run("DELETE FROM t WHERE n % 2 = 1");
+    for fast in [true, false] {
+        client.run(&format!("SET enable_fast_paths = {fast}"));
+        assert_eq!(client.lines(sql), ["50000 2499950000 2"]);
+    }
+}
+
+#[test]
+fn state_that_spans_rows_is_the_same_as_on_one_node() {
+    let (_server, mut client) = shop();
+    assert_eq!(
+        client.lines("SELECT count(*), count(DISTINCT r) FROM (SELECT rand(7) AS r FROM items) drawn"),
+        ["6000 6000"]
+    );
+    let first = "SELECT max(rand(7)) FROM shops a JOIN shops b ON a.id = b.id AND rand(3) < 2";
+    let drawn = client.lines(first);
+    (0..4).for_each(|_| assert_eq!(client.lines(first), drawn));
+    assert_eq!(
+        client.lines("SELECT var_pop(if(id > 9999, 1e0, 0.1e0)), stddev_samp(if(id > 9999, 1, NULL)) FROM items"),
+        ["0 NULL"]
+    );
+}
+
+#[test]
+fn a_lost_backend_fails_only_the_queries_that_need_it() {
+    let (mut server, mut client) = shop();
+    client.run("CREATE TABLE n (x BIGINT) DISTRIBUTED BY HASH(x) BUCKETS 3");
+    server.ports.load("test", "n", "numbers", &(0..1001).map(|x| format!("{x}\n")).collect::<String>());
+    // The median is taken on the frontend, which has had rows by the time that the backend dies.
+    let slow = "SELECT median(a.x * b.x * 0 + a.x) FROM n a, n b, (SELECT x FROM n WHERE x < 3) c";
+    let idle = server.backends[0].process.processor_ticks();
+    std::thread::scope(|scope| {
+        let query = scope.spawn(|| client.lines(slow));
+        wait_for("the query", || {
+            (query.is_finished() || server.backends[0].process.processor_ticks() > idle + 30).then_some(())
+        });
+        server.backends[0].process.kill();
+        assert_eq!(query.join().unwrap(), ["500"]);
+    });
+    assert!(client.error("SELECT count(*) FROM items").message.contains("no replica can serve"));
+    let is_served = |id: &i32| client.try_run(&format!("SELECT 1 FROM items WHERE id = {id}")).is_ok();
+    let id = (0..100).find(is_served).unwrap();
+    client.run(&format!("SELECT count(*) FROM items JOIN n ON small = x WHERE id = {id}"));
+}

@@ -48,7 +48,7 @@ impl Network {
             return Ok(self.handlers.typed::<C, Series<C>>()?(node, call));
         }
         let peer = self.peer(node)?;
-        let body = send(&peer, peer.channel(C::IS_BULK).await?, call).await?;
+        let body = send(&peer, peer.channel(C::IS_BULK).await.map_err(unavailable)?, call).await?;
         let bytes = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
         let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_MESSAGE_BYTES).new_read(bytes);
         let replies = futures::stream::try_unfold((frames, peer), async |(mut frames, peer)| {

@@ -54,7 +54,7 @@ type Kernel = Box<dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync>;
 
 /// Within one plan, the name, the result's type and the arguments settle what a call does.
 pub(crate) struct Settled {
-    pub recipe: Recipe,
+    recipe: Recipe,
     name: &'static str,
     pub return_type: DataType,
     signature: Signature,
@@ -110,6 +110,18 @@ impl Settled {
         let volatility = if is_volatile { Volatility::Volatile } else { Volatility::Immutable };
         let signature = Signature::one_of(vec![TypeSignature::VariadicAny, TypeSignature::Nullary], volatility);
         Ok(Self { recipe, name, return_type, signature, kernel })
+    }
+
+    /// `None` if the kernel has state: a token, or its place in the one sequence that a constant seed starts.
+    pub fn portable_recipe(&self) -> Option<Recipe> {
+        let has_state = match &self.recipe {
+            Recipe::Sleep(_) => true,
+            Recipe::Library { arguments, .. } => {
+                self.signature.volatility == Volatility::Volatile && arguments.iter().any(|(_, seed)| seed.is_some())
+            }
+            _ => false,
+        };
+        (!has_state).then(|| self.recipe.clone())
     }
 }
 

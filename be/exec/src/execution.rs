@@ -29,7 +29,25 @@ pub struct TableSnapshot {
     pub distribution: Distribution,
     pub buckets: usize,
     /// The buckets that this node reads, in order.
-    pub shards: Vec<(usize, ShardManifest)>,
+    pub shards: Vec<(usize, Share, ShardManifest)>,
+}
+
+/// One of several replicas' parts of a bucket. A manifest gives the same segments on each, so they need only take turns.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Share {
+    pub index: usize,
+    pub of: usize,
+}
+
+impl Share {
+    pub const WHOLE: Self = Self { index: 0, of: 1 };
+
+    /// Whether it has this page of one of `parts` segments. Whole segments are dealt if there are enough, since pages
+    /// share their segment's dictionaries.
+    pub(crate) fn has(self, parts: usize, part: usize, page: usize) -> bool {
+        const SEGMENTS_EACH: usize = 8;
+        (part + if parts < SEGMENTS_EACH * self.of { page } else { 0 }) % self.of == self.index
+    }
 }
 
 /// The rows that one backend has to read.
@@ -54,6 +72,9 @@ pub trait Backends: Send + Sync {
         emit: &mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Result<Vec<String>>;
 
+    /// Whether a run failed, after it gave rows, on a backend that the next would avoid. True once for each.
+    fn can_restart(&self) -> bool;
+
     fn explain(&self, program: &Program, execution: &Execution) -> Result<Vec<String>>;
 
     /// The sum of the answers of backends that hold the table between them.
@@ -76,11 +97,11 @@ impl Execution {
     pub(crate) fn held(&self) -> Result<&Held> {
         match &self.data {
             Data::Held(held) => Ok(held),
-            Data::Elsewhere(_) => Err(Error::unsupported("sleep() in a join's condition, on a cluster,")),
+            Data::Elsewhere(_) => Err(Error::internal("a scan was left on the frontend")),
         }
     }
 
-    pub(crate) fn backends(&self) -> Option<&Arc<dyn Backends>> {
+    pub fn backends(&self) -> Option<&Arc<dyn Backends>> {
         if let Data::Elsewhere(backends) = &self.data { Some(backends) } else { None }
     }
 

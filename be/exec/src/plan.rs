@@ -188,7 +188,7 @@ pub struct Aggregate {
 pub struct Partials {
     /// How many values each row stands for.
     pub count: Option<Slot>,
-    /// The [`AggregateFunction::UpperSum`] beside a lower one, or the [`AggregateFunction::Squares`] beside a mean.
+    /// The [`AggregateFunction::UpperSum`] beside a lower one, or the [`AggregateFunction::Squares`] beside a [`AggregateFunction::Mean`].
     pub rest: Option<Slot>,
 }
 
@@ -216,7 +216,8 @@ pub enum AggregateFunction {
     /// An exact sum is `(upper << 64) + lower`. Neither part can overflow, so only a total that does is an error.
     UpperSum,
     LowerSum,
-    /// The sum of the squared distances from the mean.
+    /// The state of a variance: the running mean, and the sum of the squared distances from it.
+    Mean,
     Squares,
 }
 

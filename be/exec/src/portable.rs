@@ -181,8 +181,7 @@ impl Node {
         } else if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
             OPERATORS.iter().position(|known| known == binary.op()).map(Self::Binary)
         } else if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
-            let recipe = &call.fun().inner().downcast_ref::<Settled>()?.recipe;
-            (!matches!(recipe, Recipe::Sleep(_))).then(|| Self::Call(recipe.clone()))
+            call.fun().inner().downcast_ref::<Settled>()?.portable_recipe().map(Self::Call)
         } else if let Some(cast) = expr.downcast_ref::<CastExpr>() {
             Some(Self::Cast(cast.cast_type().clone()))
         } else if let Some(cast) = expr.downcast_ref::<TryCastExpr>() {

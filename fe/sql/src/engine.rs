@@ -14,7 +14,7 @@ use staffa_common::ids::TableId;
 use staffa_common::session::Parameter;
 use staffa_common::{Error, Result, Value};
 use staffa_exec::{
-    Data, Execution, Held, MemoryBudget, Profile, blocking_stream, cancelled, from_datafusion, thread_count,
+    Data, Execution, Held, MemoryBudget, Profile, Share, blocking_stream, cancelled, from_datafusion, thread_count,
 };
 use staffa_parser::sqlparser::ast::{Expr, Query};
 use staffa_rpc::Network;
@@ -87,7 +87,18 @@ impl Engine {
         context: &QueryContext,
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (engine, execution) = (self.clone(), Arc::new(self.execution(&planned.tables, context, None)));
-        blocking_stream(&self.runtime, move |emit| engine.execute(&planned, &execution, emit))
+        blocking_stream(&self.runtime, move |emit| {
+            let mut has_rows = false;
+            loop {
+                let outcome = engine.execute(&planned, &execution, &mut |batch| {
+                    has_rows |= batch.num_rows() > 0;
+                    emit(batch)
+                });
+                if outcome.is_ok() || has_rows || !execution.backends().is_some_and(|backends| backends.can_restart()) {
+                    return outcome;
+                }
+            }
+        })
     }
 
     /// The values of expressions that read no table's row, as in `SET` and `VALUES`.
@@ -145,8 +156,15 @@ impl Engine {
         let is_alone = catalog.backends.keys().eq([&self.network.node()]);
         let data = match self.storage.as_ref().filter(|_| is_alone) {
             Some(storage) => {
-                let whole =
-                    |id: &TableId| (*id, table_snapshot(&catalog.tables[id], 0..catalog.tables[id].shards.len()));
+                let whole = |id: &TableId| {
+                    (
+                        *id,
+                        table_snapshot(
+                            &catalog.tables[id],
+                            (0..catalog.tables[id].shards.len()).map(|bucket| (bucket, Share::WHOLE)),
+                        ),
+                    )
+                };
                 Data::Held(Held { storage: storage.clone(), tables: tables.iter().map(whole).collect() })
             }
             None => Data::Elsewhere(Arc::new(Dispatcher {
@@ -156,6 +174,8 @@ impl Engine {
                 snapshot: catalog.clone(),
                 cancellation: context.cancellation.clone(),
                 spread_from_rows: context.variables.distributed_min_rows(),
+                failures: Default::default(),
+                can_restart: Default::default(),
             })),
         };
         Execution {

@@ -134,11 +134,11 @@ impl Writer {
     }
 
     /// Has a replica copy what it lacks or has damaged of `shard`. The caller holds the shard's snapshot.
-    pub async fn mend(&self, node: NodeId, shard: &Shard) -> Result<()> {
+    pub async fn mend(&self, node: NodeId, shard: &Shard, may_be_damaged: bool) -> Result<()> {
         let lock = self.mending.of((node, shard.manifest.id));
         // Many queries may meet one fault, and only the first has the files read back. A known gap explains itself.
         let first = lock.try_write().ok();
-        let verifies = first.is_some() && shard.is_current(node);
+        let verifies = may_be_damaged && first.is_some() && shard.is_current(node);
         let _only_caller = match first {
             Some(guard) => guard,
             None => lock.write().await,

@@ -93,7 +93,9 @@ impl Totals {
         let position = position.unwrap_or(0);
         let counts = aggregate.partials.count.map(|slot| input.layout.position(slot));
         let rest = aggregate.partials.rest.map(|slot| input.layout.position(slot));
-        let may_be_empty = argument.nullable || !is_grouped || matches!(function, VarSamp | StddevSamp);
+        // A mean is never NULL, so only the counts tell of an empty group.
+        let may_be_empty =
+            argument.nullable || counts.is_some() || !is_grouped || matches!(function, VarSamp | StddevSamp);
         let counted =
             counts.map_or(if argument.nullable { Addend::IsValid(position) } else { Addend::One }, Addend::Value);
         let count = (may_be_empty || !matches!(function, Sum | Min | Max | UpperSum | LowerSum))
@@ -117,7 +119,7 @@ impl Totals {
                     _ => self.lane(Addend::Ordered(position), fold, Lane::Int(Vec::new())),
                 }
             }
-            (VarPop | VarSamp | StddevPop | StddevSamp | Squares, _) => {
+            (VarPop | VarSamp | StddevPop | StddevSamp | Mean | Squares, _) => {
                 let merged =
                     counts.zip(rest).map(|(count, squares)| Addend::Moments { count, mean: position, squares });
                 self.lane(merged.unwrap_or(Addend::Observation(position)), Fold::Sum, Lane::Moments(Vec::new()))
@@ -191,9 +193,16 @@ impl Totals {
 
     /// The value of each aggregate for each group.
     pub fn results(&self, lanes: Vec<Lane>) -> Result<Vec<Vector>> {
+        let mean = |output: &Output| match &lanes[output.lane] {
+            Lane::Moments(all) if output.function == AggregateFunction::Mean => {
+                Some(Vector { values: Values::Float(all.iter().map(|own| own.mean).collect()), nulls: None })
+            }
+            _ => None,
+        };
+        let means: Vec<_> = self.outputs.iter().map(mean).collect();
         let lanes: Vec<Vector> =
             lanes.into_iter().map(|lane| Vector { values: lane.into_values(), nulls: None }).collect();
-        self.outputs.iter().map(|output| output.read(&lanes)).collect()
+        self.outputs.iter().zip(means).map(|(output, mean)| mean.map_or_else(|| output.read(&lanes), Ok)).collect()
     }
 }
 

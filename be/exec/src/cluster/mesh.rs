@@ -1,7 +1,7 @@
 //! One backend's streams to and from the others that run its query.
 //!
-//! What arrives is sorted by round and held until the program gets there. A reader never waits for the program, so no
-//! two nodes can wait for each other. It only slows down while much is held.
+//! What arrives is sorted by round and held until the program gets there. Once much is held the readers wait,
+//! but never while the program itself waits for another node. So no two nodes can wait for each other.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use super::fragment::{Failure, Message};
 use super::{decode, encode};
 use crate::memory::{Charge, MemoryBudget};
 
-/// Past this many bytes held, or an eighth of the budget, a reader pauses after each message.
+/// Past this many bytes held, or an eighth of the budget, readers wait, and look again after each pause.
 const HELD_BYTES: usize = 64 << 20;
 const PAUSE: Duration = Duration::from_millis(10);
 
@@ -34,6 +34,8 @@ pub struct Mesh {
     outboxes: Vec<Sender<Message>>,
     next_round: AtomicUsize,
     held_limit: usize,
+    /// How many of the program's threads wait for another node.
+    blocked: AtomicUsize,
     inbox: Mutex<Inbox>,
     arrival: Condvar,
 }
@@ -43,6 +45,8 @@ struct Inbox {
     bytes: usize,
     charge: Charge,
     failure: Option<Failure>,
+    /// How many nodes have sent all that they will.
+    done: usize,
 }
 
 #[derive(Default)]
@@ -58,9 +62,18 @@ impl Mesh {
         outboxes: Vec<Sender<Message>>,
         memory: &Arc<MemoryBudget>,
     ) -> Self {
-        let inbox = Inbox { rounds: HashMap::default(), bytes: 0, charge: Charge::new(memory), failure: None };
+        let inbox = Inbox { rounds: HashMap::default(), bytes: 0, charge: Charge::new(memory), failure: None, done: 0 };
         let held_limit = HELD_BYTES.min(memory.limit() / 8);
-        Self { place, nodes, outboxes, next_round: 0.into(), held_limit, inbox: inbox.into(), arrival: Condvar::new() }
+        Self {
+            place,
+            nodes,
+            outboxes,
+            next_round: 0.into(),
+            held_limit,
+            blocked: 0.into(),
+            inbox: inbox.into(),
+            arrival: Condvar::new(),
+        }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -79,7 +92,8 @@ impl Mesh {
 
     /// Blocks while the node is slow to read.
     pub(super) fn send(&self, to: usize, message: Message) -> Result<()> {
-        self.outboxes[to].blocking_send(message).map_err(|_| {
+        let Err(refused) = self.outboxes[to].try_send(message) else { return Ok(()) };
+        self.block(|| self.outboxes[to].blocking_send(refused.into_inner())).map_err(|_| {
             // If the node failed, its own stream says why.
             let mut inbox = self.inbox.lock();
             self.arrival.wait_while_for(&mut inbox, |inbox| inbox.failure.is_none(), Duration::from_secs(1));
@@ -101,8 +115,18 @@ impl Mesh {
             if !waits || arrived.ends + 1 == self.size() {
                 return Ok(None);
             }
-            self.arrival.wait(&mut guard);
+            if inbox.done + 1 == self.size() {
+                return Err(Error::internal("the backends of a query disagree on its exchanges"));
+            }
+            self.block(|| self.arrival.wait(&mut guard));
         }
+    }
+
+    fn block<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.blocked.fetch_add(1, Relaxed);
+        let outcome = wait();
+        self.blocked.fetch_sub(1, Relaxed);
+        outcome
     }
 
     /// A round in which this node tells `own` to each of `listeners`. If it is one itself, gives what the others told.
@@ -139,29 +163,33 @@ impl Mesh {
             let held = match messages.next().await {
                 Some(Ok(Message::Data { round, bytes })) => self.take_in(round, Some(bytes)),
                 Some(Ok(Message::End { round })) => self.take_in(round, None),
-                Some(Ok(Message::Done(_))) => return,
+                Some(Ok(Message::Done(_))) => {
+                    self.inbox.lock().done += 1;
+                    self.arrival.notify_all();
+                    return;
+                }
                 Some(Ok(Message::Failed(failure))) => break failure,
                 Some(Err(error)) => break Failure::on(from, error),
                 None => break lost(from),
             };
-            match held {
-                Ok(bytes) if bytes > self.held_limit => tokio::time::sleep(PAUSE).await,
-                Ok(_) => {}
-                Err(error) => break error.into(),
+            if let Err(error) = held {
+                break error.into();
+            }
+            while self.inbox.lock().bytes > self.held_limit && self.blocked.load(Relaxed) == 0 {
+                tokio::time::sleep(PAUSE).await;
             }
         };
         self.fail(failure);
     }
 
-    /// Gives the bytes now held.
-    fn take_in(&self, round: usize, data: Option<Bytes>) -> Result<usize> {
+    fn take_in(&self, round: usize, data: Option<Bytes>) -> Result<()> {
         let inbox = &mut *self.inbox.lock();
         inbox.bytes += data.as_ref().map_or(0, Bytes::len);
         let arrived = inbox.rounds.entry(round).or_default();
         arrived.ends += usize::from(data.is_none());
         arrived.data.extend(data);
         self.arrival.notify_all();
-        inbox.charge.set(inbox.bytes).map(|()| inbox.bytes)
+        inbox.charge.set(inbox.bytes)
     }
 }
 

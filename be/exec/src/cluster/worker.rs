@@ -13,6 +13,7 @@ use tokio::sync::mpsc::{Sender, channel};
 use tokio_util::sync::CancellationToken;
 
 use super::fragment::{Failure, Inquiry, Message, Task};
+use super::mesh::lost;
 use super::packing::{MESSAGE_BYTES, pack};
 use super::transport::{self, Messages};
 use super::{Mesh, decode};
@@ -107,7 +108,10 @@ impl Fragments {
             // If another node failed first, this error only follows from that one.
             execution.mesh.as_ref().map_or(own.clone(), |mesh| mesh.fail(own))
         });
-        let failure = outcome.as_ref().err().cloned();
+        // If only this node has lost the frontend, the others must not report the query as cancelled.
+        let is_abandoned = execution.cancellation.is_cancelled();
+        let failure =
+            outcome.as_ref().err().map(|own| if is_abandoned { lost(task.nodes[task.place].0) } else { own.clone() });
         let told = emit(outcome.map_or_else(Message::Failed, Message::Done));
         execution.mesh.iter().for_each(|mesh| mesh.close(failure.as_ref()));
         told
@@ -127,19 +131,23 @@ impl Fragments {
         for place in mesh.others() {
             let (query, node, own) = (task.query, task.nodes[place].0, task.place);
             network.learn(node, &task.nodes[place].1);
-            let (network, mesh, stop) = (network.clone(), mesh.clone(), stop.clone());
-            network.clone().spawn(async move {
-                let listen = async {
-                    match transport::read(&network, query, node, place, own).await {
-                        Ok(messages) => mesh.listen(node, messages).await,
-                        Err(error) => _ = mesh.fail(Failure::on(node, error)),
-                    }
-                };
-                if stop.run_until_cancelled(listen).await.is_none() {
-                    mesh.fail(cancelled().into());
-                }
-            });
+            let (own_network, mesh) = (network.clone(), mesh.clone());
+            network.spawn(
+                stop.clone()
+                    .run_until_cancelled_owned(async move {
+                        match transport::read(&own_network, query, node, place, own).await {
+                            Ok(messages) => mesh.listen(node, messages).await,
+                            Err(error) => _ = mesh.fail(Failure::on(node, error)),
+                        }
+                    })
+                    .map(drop),
+            );
         }
+        let (mesh, stopped) = (mesh.clone(), stop.clone());
+        self.runtime.spawn(async move {
+            stopped.cancelled().await;
+            mesh.fail(cancelled().into());
+        });
         Ok(stop.drop_guard())
     }
 }

@@ -66,7 +66,7 @@ impl Held {
             }
             Question::Distinct(table, column) => {
                 let table = &self.tables[table];
-                for (_, shard) in &table.shards {
+                for (.., shard) in &table.shards {
                     for part in &self.storage.view(shard, &table.schema)?.parts {
                         answer.rows += f64::from(part.segment.rows());
                         let Some(meta) = part.segment.column(*column) else { continue };

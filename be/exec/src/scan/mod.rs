@@ -75,6 +75,11 @@ impl Candidate {
     fn part(&self) -> &Part {
         &self.view.parts[self.index]
     }
+
+    fn pages(&self) -> impl Iterator<Item = usize> {
+        let pages = 0..(self.part().segment.rows() as usize).div_ceil(PAGE_ROWS);
+        pages.filter(|&page| self.share.has(self.view.parts.len(), self.index, page))
+    }
 }
 
 /// A condition, and the values of one column that it allows, if that is all it does.
@@ -121,10 +126,8 @@ impl Scanner {
         }
         let output = (0..columns.len()).filter(|&position| needed.contains(&layout.0[position].0)).collect();
         let sieve = Sieve::new(slots, &layout, &columns, &candidates, filters, runtime_filters)?;
-        let pages = |(index, candidate): (usize, &Candidate)| {
-            (0..(candidate.part().segment.rows() as usize).div_ceil(PAGE_ROWS)).map(move |page| (index, page))
-        };
-        let morsels = candidates.iter().enumerate().flat_map(pages).collect();
+        let morsels =
+            candidates.iter().enumerate().flat_map(|(index, own)| own.pages().map(move |page| (index, page))).collect();
         let report = ScanReport { pruning, blocks_read: 0.into(), runtime_filters: sieve.runtime_filters() };
         let candidates = candidates.into_iter().map(|candidate| (candidate, OnceLock::new())).collect();
         let dictionaries = columns.iter().map(|_| Default::default()).collect();
@@ -140,7 +143,10 @@ impl Scanner {
     }
 
     fn rows(&self) -> u64 {
-        self.candidates.iter().map(|(candidate, _)| u64::from(candidate.part().segment.rows())).sum()
+        let rows = |&(index, page): &(usize, usize)| {
+            self.candidates[index].0.part().segment.rows() as usize - page * PAGE_ROWS
+        };
+        self.morsels.iter().map(|morsel| rows(morsel).min(PAGE_ROWS) as u64).sum()
     }
 
     pub fn into_pipeline(self) -> Pipeline {

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchO
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use staffa_common::Result;
+use staffa_segment::PAGE_ROWS;
 
 use super::columns::pack_row_address;
 use crate::execution::Execution;
@@ -39,7 +40,7 @@ pub fn read_plainly(
     }
     let held = execution.held()?;
     let table = &held.tables[&scan.table];
-    for &(bucket, ref shard) in &table.shards {
+    for &(bucket, share, ref shard) in &table.shards {
         let view = held.storage.view(shard, &table.schema)?;
         let parts = view.parts.iter().enumerate();
         for (index, part) in
@@ -58,8 +59,10 @@ pub fn read_plainly(
                 scan.columns.iter().map(read).collect::<Result<_>>()?,
                 &options,
             )?;
-            if let Some(deleted) = &part.deleted {
-                all = filter_record_batch(&all, &BooleanArray::from_iter(rows.map(|row| !deleted.contains(row))))?;
+            if part.deleted.is_some() || share.of > 1 {
+                let is_live = |row| part.deleted.as_ref().is_none_or(|deleted| !deleted.contains(row));
+                let is_read = |row| is_live(row) && share.has(view.parts.len(), index, row as usize / PAGE_ROWS);
+                all = filter_record_batch(&all, &BooleanArray::from_iter(rows.map(is_read)))?;
             }
             for start in (0..all.num_rows()).step_by(BATCH_ROWS) {
                 execution.check_cancelled()?;

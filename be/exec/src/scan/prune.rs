@@ -14,7 +14,7 @@ use staffa_storage::{ShardView, Storage};
 
 use super::domain::Domain;
 use super::{column_domains, with_domains};
-use crate::execution::TableSnapshot;
+use crate::execution::{Share, TableSnapshot};
 use crate::plan::Scan;
 
 /// Past this many combinations of bucket keys, every bucket is read.
@@ -25,6 +25,7 @@ pub struct Candidate {
     pub bucket: usize,
     pub view: Arc<ShardView>,
     pub index: usize,
+    pub share: Share,
 }
 
 /// How many of each were kept, and how many there are.
@@ -41,6 +42,8 @@ pub struct Reach {
     pub partitions: HashSet<PartitionId>,
     /// In order.
     pub buckets: Vec<usize>,
+    /// Whether the filters list the values of the bucket key.
+    pub is_by_key: bool,
 }
 
 impl Reach {
@@ -54,9 +57,12 @@ impl Reach {
         let kept = table.partitions.iter().filter(|partition| may_hold(&partition.bounds, &partition_domains));
         let is_named = |id: &PartitionId| scan.partitions.as_ref().is_none_or(|only| only.contains(id));
         let partitions: HashSet<PartitionId> = kept.map(|partition| partition.id).filter(is_named).collect();
-        let all = || (0..table.buckets).collect();
-        let buckets = if partitions.is_empty() { Vec::new() } else { buckets(table, domain_of).unwrap_or_else(all) };
-        Self { partitions, buckets }
+        let listed = if partitions.is_empty() { Some(Vec::new()) } else { buckets(table, domain_of) };
+        Self {
+            partitions,
+            is_by_key: listed.is_some(),
+            buckets: listed.unwrap_or_else(|| (0..table.buckets).collect()),
+        }
     }
 }
 
@@ -66,24 +72,27 @@ pub fn prune(
     scan: &Scan,
     domains: &[(&Column, Domain)],
 ) -> Result<(Vec<Candidate>, Pruning)> {
-    let Reach { partitions, buckets } = Reach::within(domains, scan, table);
+    let Reach { partitions, buckets, .. } = Reach::within(domains, scan, table);
     let mut pruning = Pruning {
         partitions: (partitions.len(), table.partitions.len()),
         tablets: (0, table.partitions.len() * table.buckets),
         blocks: 0,
     };
     let mut candidates = Vec::new();
-    for &(bucket, ref shard) in table.shards.iter().filter(|(bucket, _)| buckets.binary_search(bucket).is_ok()) {
-        pruning.tablets.0 += partitions.len();
+    for &(bucket, share, ref shard) in table.shards.iter().filter(|(bucket, ..)| buckets.binary_search(bucket).is_ok())
+    {
+        // A shared bucket is counted once.
+        let counts = usize::from(share.index == 0);
+        pruning.tablets.0 += counts * partitions.len();
         let view = storage.view(shard, &table.schema)?;
         for (index, part) in view.parts.iter().enumerate().filter(|(_, part)| partitions.contains(&part.partition)) {
-            pruning.blocks += (part.segment.rows() as usize).div_ceil(BLOCK_ROWS);
+            pruning.blocks += counts * (part.segment.rows() as usize).div_ceil(BLOCK_ROWS);
             let may_match = |(column, domain): &(&Column, Domain)| match part.segment.column(column.id) {
                 Some(meta) => domain.overlaps(&meta.summary.min, &meta.summary.max),
                 None => domain.overlaps(&column.backfill, &column.backfill),
             };
             if domains.iter().all(may_match) {
-                candidates.push(Candidate { bucket, view: view.clone(), index });
+                candidates.push(Candidate { bucket, view: view.clone(), index, share });
             }
         }
     }

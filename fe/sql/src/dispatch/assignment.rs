@@ -2,10 +2,11 @@
 //!
 //! A large query is spread evenly, and the same way each time, so that each backend's cache holds its own share. Equal
 //! buckets of different tables go to one backend where they can, which lets a join on them move nothing. Small queries
-//! take turns among the replicas.
+//! take turns among the replicas. A large table with few buckets, as one from before the cluster grew, has each read
+//! by several replicas at once.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use staffa_catalog::CatalogState;
@@ -13,13 +14,15 @@ use staffa_catalog::state::{Shard, Table};
 use staffa_common::ids::{NodeId, PartitionId, TableId};
 use staffa_common::manifest::{ShardManifest, Step};
 use staffa_common::{Error, ErrorKind, Result};
-use staffa_exec::Reach;
+use staffa_exec::{Reach, Share};
 
 /// What a query reads of one table.
 pub struct Need<'a> {
     table: &'a Table,
     /// Each bucket, with about how many rows.
     buckets: BTreeMap<usize, u64>,
+    /// Whether replicas may share a bucket. A lookup by the bucket key stays one call.
+    pub may_share: bool,
 }
 
 /// Deleted and replaced rows count too. Rows in the write log count for every partition.
@@ -38,14 +41,12 @@ impl<'a> Need<'a> {
             *buckets.entry(bucket).or_default() +=
                 stored_rows(&table.shards[bucket].manifest, |partition| reach.partitions.contains(&partition));
         }
-        Self { table, buckets }
+        Self { table, buckets, may_share: reaches.iter().any(|reach| !reach.is_by_key) }
     }
 
     pub fn whole(table: &'a Table) -> Self {
-        Self {
-            table,
-            buckets: table.shards.iter().map(|shard| stored_rows(&shard.manifest, |_| true)).enumerate().collect(),
-        }
+        let buckets = table.shards.iter().map(|shard| stored_rows(&shard.manifest, |_| true)).enumerate().collect();
+        Self { table, buckets, may_share: false }
     }
 
     fn rows(&self) -> u64 {
@@ -56,10 +57,43 @@ impl<'a> Need<'a> {
 pub struct Assignment {
     /// Never empty. A backend is known by its place here.
     pub nodes: Vec<NodeId>,
-    /// The place that reads each bucket that is read.
-    readers: BTreeMap<TableId, BTreeMap<usize, usize>>,
-    /// By a table's number of buckets and one of them, the place that most tables have it on.
+    /// The places that read each bucket that is read.
+    readers: BTreeMap<TableId, BTreeMap<usize, Vec<usize>>>,
+    /// By a table's number of buckets and one of them, the place that the largest such table has it on.
     usual: HashMap<(usize, usize), usize>,
+}
+
+/// One bucket, and the replicas that are fittest to read it.
+struct Read<'a> {
+    table: &'a Table,
+    bucket: usize,
+    rows: u64,
+    candidates: Vec<NodeId>,
+    /// How many of them should.
+    readers: usize,
+}
+
+/// Those of `nodes` with the least rank.
+fn fittest<Rank: Ord>(nodes: impl Iterator<Item = NodeId>, rank: impl Fn(NodeId) -> Rank) -> Vec<NodeId> {
+    let mut ranked: Vec<_> = nodes.map(|node| (rank(node), node)).collect();
+    ranked.sort_by(|left, right| left.0.cmp(&right.0));
+    ranked.iter().take_while(|(own, _)| *own == ranked[0].0).map(|(_, node)| *node).collect()
+}
+
+impl<'a> Need<'a> {
+    fn reads(&self, spread_from_rows: u64, distrust: impl Fn(NodeId) -> usize) -> Vec<Read<'a>> {
+        let read = |(&bucket, &rows): (&usize, &u64)| {
+            let shard: &Shard = &self.table.shards[bucket];
+            let candidates = fittest(shard.replicas.iter().copied(), |node| (distrust(node), !shard.is_current(node)));
+            Read { table: self.table, bucket, rows, candidates, readers: 1 }
+        };
+        let mut reads: Vec<_> = self.buckets.iter().map(read).collect();
+        if self.may_share && self.rows() >= spread_from_rows {
+            let backends = reads.iter().flat_map(|read| &read.candidates).collect::<HashSet<_>>().len();
+            reads.iter_mut().for_each(|read| read.readers = (backends / self.buckets.len()).max(1));
+        }
+        reads
+    }
 }
 
 impl Assignment {
@@ -71,40 +105,30 @@ impl Assignment {
         spread_from_rows: u64,
         distrust: impl Fn(NodeId) -> usize,
     ) -> Result<Self> {
-        static TURN: AtomicUsize = AtomicUsize::new(0);
-        let in_turn = |nodes: &[NodeId]| nodes.get(TURN.fetch_add(1, Relaxed) % nodes.len().max(1)).copied();
-        let best = |nodes: &mut dyn Iterator<Item = NodeId>, is_current: &dyn Fn(NodeId) -> bool| {
-            let ranked: Vec<_> = nodes.map(|node| ((distrust(node), !is_current(node)), node)).collect();
-            let least = ranked.iter().map(|(rank, _)| *rank).min();
-            Vec::from_iter(ranked.into_iter().filter(|(rank, _)| Some(*rank) == least).map(|(_, node)| node))
-        };
         let mut needs = Vec::from_iter(needs);
         needs.sort_by_key(|need| Reverse(need.rows()));
-        let mut reads = Vec::new();
-        for (need, (&bucket, &rows)) in needs.iter().flat_map(|need| need.buckets.iter().map(move |own| (need, own))) {
-            let shard = &need.table.shards[bucket];
-            let candidates = best(&mut shard.replicas.iter().copied(), &|node| shard.is_current(node));
-            reads.push((need.table, bucket, rows, candidates));
-        }
-        let is_small = reads.len() <= 1 || needs.iter().map(|need| need.rows()).sum::<u64>() < spread_from_rows;
-        let common = reads.iter().map(|(.., candidates)| candidates.clone()).reduce(|mut common, candidates| {
-            common.retain(|node| candidates.contains(node));
-            common
-        });
-        let common = common.unwrap_or_else(|| best(&mut catalog.backends.keys().copied(), &|_| true));
+        let reads: Vec<_> = needs.iter().flat_map(|need| need.reads(spread_from_rows, &distrust)).collect();
+        let is_small = reads.iter().map(|read| read.readers).sum::<usize>() <= 1
+            || needs.iter().map(|need| need.rows()).sum::<u64>() < spread_from_rows;
+        let mut common = reads
+            .first()
+            .map_or_else(|| fittest(catalog.backends.keys().copied(), &distrust), |read| read.candidates.clone());
+        common.retain(|node| is_small && reads.iter().all(|read| read.candidates.contains(node)));
         // A frontend that shares its process with a backend saves the call.
-        let only = is_small.then(|| common.contains(&own).then_some(own).or_else(|| in_turn(&common))).flatten();
+        let only = common.contains(&own).then_some(own).or_else(|| in_turn(&common));
 
         let readers = needs.iter().map(|need| (need.table.id, BTreeMap::new())).collect();
         let mut assignment = Self { nodes: Vec::from_iter(only), readers, usual: HashMap::new() };
         let mut loads: HashMap<NodeId, u64> = HashMap::new();
-        for (table, bucket, rows, candidates) in reads {
+        for Read { table, bucket, rows, mut candidates, readers } in reads {
             let usual = assignment.usual.get(&(table.shards.len(), bucket)).map(|&place| assignment.nodes[place]);
-            let least_loaded = || candidates.iter().copied().min_by_key(|node| loads.get(node).copied());
-            let node = only.or(usual.filter(|node| candidates.contains(node))).or_else(least_loaded);
-            let node = node.ok_or_else(no_backend)?;
-            *loads.entry(node).or_default() += rows + 1;
-            assignment.add(table, bucket, node);
+            candidates.sort_by_key(|&node| (Some(node) != only.or(usual), loads.get(&node).copied()));
+            candidates.truncate(readers);
+            candidates.first().ok_or_else(no_backend)?;
+            for &node in &candidates {
+                *loads.entry(node).or_default() += rows / candidates.len() as u64 + 1;
+                assignment.add(table, bucket, node);
+            }
         }
         if assignment.nodes.is_empty() { Err(no_backend()) } else { Ok(assignment) }
     }
@@ -115,35 +139,48 @@ impl Assignment {
             self.nodes.len() - 1
         });
         self.usual.entry((table.shards.len(), bucket)).or_insert(place);
-        self.readers.entry(table.id).or_default().insert(bucket, place);
+        self.readers.entry(table.id).or_default().entry(bucket).or_default().push(place);
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &TableId> {
         self.readers.keys()
     }
 
-    pub fn buckets(&self, table: TableId, place: usize) -> impl Iterator<Item = usize> {
-        self.readers[&table].iter().filter(move |(_, own)| **own == place).map(|(&bucket, _)| bucket)
+    /// The buckets that one backend reads, each with its share.
+    pub fn buckets(&self, table: TableId, place: usize) -> impl Iterator<Item = (usize, Share)> {
+        self.readers[&table].iter().filter_map(move |(&bucket, places)| {
+            Some((bucket, Share { index: places.iter().position(|&own| own == place)?, of: places.len() }))
+        })
     }
 
     /// Whether any backend but the first reads the table.
     pub fn is_spread(&self, table: TableId) -> bool {
-        self.readers[&table].values().any(|&place| place > 0)
+        self.readers[&table].values().flatten().any(|&place| place > 0)
     }
 
-    /// The place of each bucket. One that is not read has no rows, so it may be said to be wherever suits.
-    pub fn owners(&self, table: &Table) -> Vec<usize> {
+    /// The place of each bucket, unless some are shared. One that is not read has no rows, so it may be said to be
+    /// wherever suits.
+    pub fn owners(&self, table: &Table) -> Option<Vec<usize>> {
         let (buckets, readers) = (table.shards.len(), &self.readers[&table.id]);
-        let owner = |bucket| readers.get(&bucket).or(self.usual.get(&(buckets, bucket))).copied();
-        (0..buckets).map(|bucket| owner(bucket).unwrap_or(bucket % self.nodes.len())).collect()
+        let owner = |bucket| match readers.get(&bucket) {
+            Some(places) => (places.len() == 1).then(|| places[0]),
+            None => Some(self.usual.get(&(buckets, bucket)).copied().unwrap_or(bucket % self.nodes.len())),
+        };
+        (0..buckets).map(owner).collect()
     }
 
-    /// Each shard that is read, with its reader.
+    /// Each shard that is read, with each of its readers.
     pub fn shards<'a>(&'a self, catalog: &'a CatalogState) -> impl Iterator<Item = (NodeId, &'a Shard)> {
-        self.readers.iter().flat_map(move |(table, readers)| {
-            readers.iter().map(move |(&bucket, &place)| (self.nodes[place], &catalog.tables[table].shards[bucket]))
+        let buckets = self.readers.iter().flat_map(|(table, readers)| readers.iter().map(move |own| (table, own)));
+        buckets.flat_map(move |(table, (&bucket, places))| {
+            places.iter().map(move |&place| (self.nodes[place], &catalog.tables[table].shards[bucket]))
         })
     }
+}
+
+fn in_turn(nodes: &[NodeId]) -> Option<NodeId> {
+    static TURN: AtomicUsize = AtomicUsize::new(0);
+    nodes.get(TURN.fetch_add(1, Relaxed) % nodes.len().max(1)).copied()
 }
 
 fn no_backend() -> Error {

@@ -153,13 +153,12 @@ impl Planner<'_> {
             let is_it = |column: &ScanColumn| matches!(column, ScanColumn::Stored(column) if column.id == id);
             scan.columns.iter().filter(|(_, column)| is_it(column)).map(|(slot, _)| *slot).collect()
         };
-        match &table.definition.distribution {
+        match (&table.definition.distribution, self.assignment.owners(table)) {
             _ if !self.assignment.is_spread(table.id) => Whereabouts::First,
-            Distribution::Random => Whereabouts::Anywhere,
-            Distribution::Hash(columns) => Whereabouts::Hashed(Hashing {
-                keys: columns.iter().copied().map(slots_of).collect(),
-                owners: self.assignment.owners(table),
-            }),
+            (Distribution::Hash(columns), Some(owners)) => {
+                Whereabouts::Hashed(Hashing { keys: columns.iter().copied().map(slots_of).collect(), owners })
+            }
+            _ => Whereabouts::Anywhere,
         }
     }
 

@@ -6,15 +6,17 @@ mod partial;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use futures::future::{join_all, try_join_all};
+use parking_lot::Mutex;
 use staffa_catalog::Snapshot;
 use staffa_catalog::state::Table;
 use staffa_common::ids::{NodeId, TableId};
-use staffa_common::{Error, Result};
+use staffa_common::{ErrorKind, Result};
 use staffa_exec::{
-    Answer, Backends, Execution, Failure, Fragment, Inquiry, Profile, Program, Question, Reach, TableSnapshot,
+    Answer, Backends, Execution, Failure, Fragment, Inquiry, Profile, Program, Question, Reach, Share, TableSnapshot,
     cancelled, run_fragments,
 };
 use staffa_rpc::Network;
@@ -26,8 +28,8 @@ pub use self::assignment::stored_rows;
 use self::assignment::{Assignment, Need};
 use self::exchanges::with_exchanges;
 
-/// Each attempt leaves out one more backend, or follows a repair.
-const MAX_ATTEMPTS: usize = 6;
+/// How many backends may fail under one query.
+const MAX_FAILURES: usize = 5;
 
 pub struct Dispatcher {
     pub network: Arc<Network>,
@@ -37,18 +39,29 @@ pub struct Dispatcher {
     pub cancellation: CancellationToken,
     /// A query that reads fewer rows goes whole to one backend, if one has them all.
     pub spread_from_rows: u64,
+    /// The backends that have failed under this query, and how.
+    pub failures: Mutex<Vec<(NodeId, ErrorKind)>>,
+    pub can_restart: AtomicBool,
 }
 
 /// The table, with the manifests of `buckets`.
-pub fn table_snapshot(table: &Table, buckets: impl IntoIterator<Item = usize>) -> TableSnapshot {
+pub fn table_snapshot(table: &Table, buckets: impl IntoIterator<Item = (usize, Share)>) -> TableSnapshot {
     TableSnapshot {
         schema: table.definition.schema.clone(),
         partitioning: table.definition.partitioning.clone(),
         partitions: table.partitions.clone(),
         distribution: table.definition.distribution.clone(),
         buckets: table.shards.len(),
-        shards: buckets.into_iter().map(|bucket| (bucket, table.shards[bucket].manifest.clone())).collect(),
+        shards: buckets
+            .into_iter()
+            .map(|(bucket, share)| (bucket, share, table.shards[bucket].manifest.clone()))
+            .collect(),
     }
+}
+
+/// A failure before any row has gone on.
+fn early(failure: impl Into<Failure>) -> (Failure, bool) {
+    (failure.into(), true)
 }
 
 impl Backends for Dispatcher {
@@ -60,53 +73,46 @@ impl Backends for Dispatcher {
     ) -> Result<Vec<String>> {
         self.with_retries(&self.needs(program), |assignment| {
             let spread = with_exchanges(program, assignment, &self.snapshot);
-            let (program, profile) =
-                (spread.as_ref().unwrap_or(program), execution.profile.as_ref().map(|_| Profile::default()));
-            let (fragments, mut has_rows) = (self.fragments(assignment), false);
-            let outcome = run_fragments(
-                &self.network,
-                &self.runtime,
-                program,
-                fragments,
-                execution,
-                profile.as_ref(),
-                &mut |batch| {
-                    has_rows = true;
-                    emit(batch)
-                },
-            );
-            // Rows that have gone on cannot be taken back.
-            outcome.map_err(|failure| if has_rows { failure.error.into() } else { failure })?;
+            let (program, fragments) = (spread.as_ref().unwrap_or(program), self.fragments(assignment));
+            let (profile, mut has_rows) = (execution.profile.as_ref().map(|_| Profile::default()), false);
+            let emit = &mut |batch| {
+                has_rows = true;
+                emit(batch)
+            };
+            run_fragments(&self.network, &self.runtime, program, fragments, execution, profile.as_ref(), emit)
+                .map_err(|failure| (failure, !has_rows))?;
             let lines = profile.map(|profile| program.explain_fragment(execution, &profile, heading(assignment)));
-            Ok(lines.transpose()?.unwrap_or_default())
+            lines.unwrap_or(Ok(Vec::new())).map_err(early)
         })
+    }
+
+    fn can_restart(&self) -> bool {
+        self.can_restart.swap(false, Relaxed)
     }
 
     fn explain(&self, program: &Program, execution: &Execution) -> Result<Vec<String>> {
         self.with_retries(&self.needs(program), |assignment| {
             let spread = with_exchanges(program, assignment, &self.snapshot);
-            Ok(spread.as_ref().unwrap_or(program).explain_fragment(
-                execution,
-                &Profile::default(),
-                heading(assignment),
-            )?)
+            let program = spread.as_ref().unwrap_or(program);
+            program.explain_fragment(execution, &Profile::default(), heading(assignment)).map_err(early)
         })
     }
 
     fn ask(&self, question: &Question) -> Result<Answer> {
-        let needs = match question {
+        let mut need = match question {
             Question::Rows(slots, scan) | Question::Skipping(slots, scan) => {
                 let table = &self.snapshot.tables[&scan.table];
-                vec![Need::of(table, &[Reach::of(scan, slots, &table_snapshot(table, []))])]
+                Need::of(table, &[Reach::of(scan, slots, &table_snapshot(table, []))])
             }
-            Question::Distinct(table, _) => vec![Need::whole(&self.snapshot.tables[table])],
+            Question::Distinct(table, _) => Need::whole(&self.snapshot.tables[table]),
         };
-        self.with_retries(&needs, |assignment| {
+        need.may_share = false;
+        self.with_retries(&[need], |assignment| {
             let ask = async |Fragment { node, tables }| {
                 let answer = self.network.call(node, Inquiry { question: question.clone(), tables }).await;
-                answer.map_err(|error| Failure::on(node, error.into()))
+                answer.map_err(|error| early(Failure::on(node, error.into())))
             };
-            let answers = self.wait(try_join_all(self.fragments(assignment).into_iter().map(ask)))??;
+            let answers = self.wait(try_join_all(self.fragments(assignment).into_iter().map(ask))).map_err(early)??;
             let mut all = Answer::default();
             answers.iter().for_each(|answer| all.add(answer));
             Ok(all)
@@ -145,48 +151,57 @@ impl Dispatcher {
         self.runtime.block_on(self.cancellation.run_until_cancelled(work)).ok_or_else(cancelled)
     }
 
-    fn with_retries<T>(&self, needs: &[Need], mut attempt: impl FnMut(&Assignment) -> Result<T, Failure>) -> Result<T> {
-        let mut failures: Vec<(NodeId, Error)> = Vec::new();
+    /// `attempt` also says whether it could be made again, which it cannot once rows have gone on.
+    fn with_retries<T>(
+        &self,
+        needs: &[Need],
+        mut attempt: impl FnMut(&Assignment) -> Result<T, (Failure, bool)>,
+    ) -> Result<T> {
         loop {
+            let failures = self.failures.lock().clone();
+            let fault_of = |node| failures.iter().find(|(failed, _)| *failed == node).map(|(_, kind)| *kind);
             let distrust = |node| {
-                let is_alive = self.snapshot.backends.get(&node).is_some_and(|backend| backend.is_alive);
-                let times_failed = failures.iter().filter(|(failed, _)| *failed == node).count();
-                2 * times_failed + 2 * usize::from(self.network.is_down(node)) + usize::from(!is_alive)
+                let is_failing = fault_of(node).is_some() || self.network.is_down(node);
+                2 * usize::from(is_failing) + usize::from(!self.snapshot.is_live_backend(node))
             };
             let assignment =
                 Assignment::choose(needs, &self.snapshot, self.network.node(), self.spread_from_rows, distrust)?;
             // A replica that is behind, or has failed, is chosen only for want of a better. It may be able to mend.
             let doubtful = assignment
                 .shards(&self.snapshot)
-                .filter(|(node, shard)| !shard.is_current(*node) || failures.iter().any(|(failed, _)| failed == node));
-            let mends: Vec<_> = doubtful.map(|(node, shard)| self.writer.mend(node, shard)).collect();
+                .filter(|(node, shard)| !shard.is_current(*node) || fault_of(*node).is_some());
+            let mend = |(node, shard)| self.writer.mend(node, shard, fault_of(node) == Some(ErrorKind::Corrupt));
+            let mends: Vec<_> = doubtful.map(mend).collect();
             if !mends.is_empty() {
                 self.wait(join_all(mends))?;
             }
-            match attempt(&assignment) {
+            let (error, node, can_repeat) = match attempt(&assignment) {
                 Ok(answer) => return Ok(answer),
-                Err(Failure { error, node: None }) => return Err(error),
-                Err(Failure { error, node: Some(node) }) => {
-                    tracing::debug!("a query failed on backend {node}: {error}");
-                    // A second failure on one node shows that some shard has no other replica left.
-                    if failures.len() + 1 == MAX_ATTEMPTS || failures.iter().any(|(failed, _)| *failed == node) {
-                        return Err(error.at("no replica can serve the query"));
-                    }
-                    self.mend_later(node, &assignment);
-                    failures.push((node, error));
-                }
+                Err((Failure { error, node: None }, _)) => return Err(error),
+                Err((Failure { error, node: Some(node) }, can_repeat)) => (error, node, can_repeat),
+            };
+            tracing::debug!("a query failed on backend {node}: {error}");
+            // A second failure on one node shows that some shard has no other replica left.
+            if failures.len() >= MAX_FAILURES || fault_of(node).is_some() {
+                return Err(error.at("no replica can serve the query"));
+            }
+            self.mend_later(node, error.kind == ErrorKind::Corrupt, &assignment);
+            self.failures.lock().push((node, error.kind));
+            if !can_repeat {
+                self.can_restart.store(true, Relaxed);
+                return Err(error);
             }
         }
     }
 
     /// The query goes on elsewhere, but what it found should not wait for the scrub.
-    fn mend_later(&self, node: NodeId, assignment: &Assignment) {
+    fn mend_later(&self, node: NodeId, is_damaged: bool, assignment: &Assignment) {
         let shards: Vec<_> =
             assignment.shards(&self.snapshot).filter(|(own, _)| *own == node).map(|(_, shard)| shard.clone()).collect();
         let (writer, pin) = (self.writer.clone(), self.snapshot.clone());
         self.network.spawn(async move {
             for shard in &shards {
-                if writer.mend(node, shard).await.is_err() {
+                if writer.mend(node, shard, is_damaged).await.is_err() {
                     break;
                 }
             }

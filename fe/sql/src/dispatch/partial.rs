@@ -36,9 +36,9 @@ pub fn split(aggregates: &[Aggregate], fields: &mut Vec<Field>) -> (Vec<Aggregat
                 (function, partial(LowerSum, exact), partial(UpperSum, exact))
             }
             VarPop | VarSamp | StddevPop | StddevSamp => {
-                (function, partial(Avg, DataType::Double), partial(Squares, DataType::Double))
+                (function, partial(Mean, DataType::Double), partial(Squares, DataType::Double))
             }
-            UpperSum | LowerSum | Squares => unreachable!("a partial aggregate is not split again"),
+            UpperSum | LowerSum | Mean | Squares => unreachable!("a partial aggregate is not split again"),
         };
         Aggregate { function, argument, output, partials: Partials { count, rest } }
     };

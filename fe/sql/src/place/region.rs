@@ -9,6 +9,8 @@ use datafusion::common::Result;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_expr::{conjunction_opt, split_conjunction};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use staffa_common::ErrorKind;
 use staffa_exec::plan::{Expr, Join, JoinKind, NullKeys, Plan, Ranking, Scan, Slot, Window, WindowFunction, slots_of};
 use staffa_exec::{Question, to_datafusion, upper_bound};
 
@@ -102,14 +104,19 @@ impl Translator<'_> {
 
     /// The values in a slot of a relation of `rows` rows, before any filter, and the rows of its table.
     fn key_statistics(&self, slot: Slot, rows: f64) -> Result<(f64, f64)> {
+        let guess = (rows.max(1.0), rows.max(1.0));
         let Some(&(table, column)) = self.origins.get(&slot).filter(|_| self.needs_estimates) else {
-            return Ok((rows.max(1.0), rows.max(1.0)));
+            return Ok(guess);
         };
         Ok(match self.statistics.borrow_mut().entry((table, column)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(unknown) => {
-                let answer = self.execution.ask(&Question::Distinct(table, column)).map_err(to_datafusion)?;
-                *unknown.insert((answer.distinct_values(), answer.rows))
+                *unknown.insert(match self.execution.ask(&Question::Distinct(table, column)) {
+                    Ok(answer) => (answer.distinct_values(), answer.rows),
+                    // The query may not need the bucket that cannot be reached.
+                    Err(error) if error.kind == ErrorKind::Unavailable => guess,
+                    Err(error) => return Err(to_datafusion(error)),
+                })
             }
         })
     }
@@ -131,7 +138,8 @@ impl Translator<'_> {
         let apply = |(mut node, mut filters): (Node, Vec<Expr>)| {
             match &mut node.plan {
                 Plan::Scan(scan) if node.rows.is_nan() || !filters.is_empty() => {
-                    scan.filters.append(&mut filters);
+                    // A scan may run on another node, and is sampled for estimates.
+                    scan.filters.extend(filters.extract_if(.., |filter| !is_volatile(filter)));
                     let measure =
                         || self.execution.ask(&Question::Rows(self.slots(), scan.clone())).map_err(to_datafusion);
                     node.rows =

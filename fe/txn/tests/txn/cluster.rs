@@ -224,7 +224,7 @@ impl Cluster {
 
     pub async fn mend(&self, snapshot: &Snapshot, backend: usize) -> Result<()> {
         for shard in &snapshot.table("db", "t")?.shards {
-            self.writer.mend(self.storages[backend].node(), shard).await?;
+            self.writer.mend(self.storages[backend].node(), shard, true).await?;
         }
         Ok(())
     }
