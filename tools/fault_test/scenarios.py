@@ -52,6 +52,22 @@ def lose_leader(run: Run) -> None:
     expect(not slow, f"writes must resume within {RESUME_SECONDS} s, and took {' and '.join(slow)}")
 
 
+def lose_backend(run: Run) -> None:
+    with run.workload:
+        for fault in (faults.kill, faults.pause, faults.cut_off):
+            run.work_for(WARM_UP_SECONDS)
+            fault(run, [run.random.choice(run.cluster.backends)])
+            run.work_for(2 * WARM_UP_SECONDS)
+            run.recover()
+            run.cluster.wait_until_healthy()
+    expect_no_errors(run)
+
+
+def expect_no_errors(run: Run) -> None:
+    errors = errors_in(run.events())
+    expect(not errors, f"no request may fail, and {len(errors)} did: {errors[:3]}")
+
+
 def lose_majority(run: Run) -> None:
     unclear = []
     with run.workload:
@@ -90,8 +106,7 @@ def scale(run: Run) -> None:
         run.note(f"{old} has left after {wait_until(f'{old} to leave', lambda: not old.is_running):.1f} s")
         run.cluster.forget(old)
         run.work_for(WARM_UP_SECONDS)
-    errors = errors_in(run.events())
-    expect(not errors, f"no request may fail, and {len(errors)} did: {errors[:3]}")
+    expect_no_errors(run)
 
 
 def lose_zone(run: Run) -> None:
@@ -185,6 +200,7 @@ SCENARIOS = {
     # With spare BEs, replicas move away from those that are down and back again, so faults strike in mid-move.
     "moving": Scenario(random_faults, Shape(backends=5), FREQUENT_SCRUB),
     "leader": Scenario(lose_leader),
+    "backend": Scenario(lose_backend),
     "majority": Scenario(lose_majority),
     "scale": Scenario(scale),
     "zone": Scenario(lose_zone, Shape(backends=4)),
