@@ -7,7 +7,8 @@ use staffa_common::backend::DeleteMarks;
 use staffa_common::{Error, ErrorKind, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-const FORMAT_VERSION: u32 = 1;
+/// It is stored with its complement, so that damage is not taken for another version.
+const FORMAT_VERSION: u16 = 1;
 pub(crate) const HEADER_BYTES: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -22,7 +23,7 @@ pub(crate) const NODE: FileKind = FileKind { magic: *b"STFN", name: "node id" };
 
 impl FileKind {
     pub fn header(self) -> Vec<u8> {
-        [self.magic, FORMAT_VERSION.to_le_bytes()].concat()
+        [&self.magic[..], &FORMAT_VERSION.to_le_bytes(), &(!FORMAT_VERSION).to_le_bytes()].concat()
     }
 
     pub fn is_kind_of(self, file: &[u8]) -> bool {
@@ -32,8 +33,12 @@ impl FileKind {
     /// What follows the header.
     pub fn body(self, file: &[u8]) -> Result<&[u8]> {
         let rest = file.strip_prefix(&self.magic).and_then(|rest| rest.split_first_chunk());
-        let (version, body) = rest.ok_or_else(|| Error::corrupt(format!("this is not a {} file", self.name)))?;
-        let (name, version) = (self.name, u32::from_le_bytes(*version));
+        let (&[low, high, not_low, not_high], body) =
+            rest.ok_or_else(|| Error::corrupt(format!("this is not a {} file", self.name)))?;
+        let (name, version) = (self.name, u16::from_le_bytes([low, high]));
+        if version != !u16::from_le_bytes([not_low, not_high]) {
+            return Err(Error::corrupt(format!("the header of the {name} file is damaged")));
+        }
         if version != FORMAT_VERSION {
             let message =
                 format!("the {name} file has format version {version}, and this binary reads version {FORMAT_VERSION}");

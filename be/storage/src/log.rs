@@ -202,7 +202,7 @@ impl LogThread {
             self.append(batches)?;
             self.files.remove(&path);
             if !self.shared.damaged.read().contains(&path) {
-                // Synced, since a bad header that came back would stop the next start.
+                // Synced, so that the next start does not meet the damage again.
                 let dir = path.parent().expect("a file is in a folder");
                 self.disks.fs.remove(&path).and_then(|()| self.disks.fs.sync_dir(dir)).ok();
             }

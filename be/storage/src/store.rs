@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use staffa_common::Result;
 use staffa_common::backend::{DeleteMarks, NewBatch, TabletRows};
 use staffa_common::ids::{FileId, PartitionId};
 use staffa_common::manifest::{DeleteMarksMeta, SegmentMeta, Step};
 use staffa_common::schema::TableSchema;
+use staffa_common::{Error, ErrorKind, Result};
 use staffa_segment::{BlockCache, Segment};
 
 use crate::collapse::prepare;
@@ -74,7 +74,10 @@ impl Store {
 
     pub fn segment(&self, meta: &SegmentMeta) -> Result<Arc<Contents>> {
         self.open_once(meta.file, || {
-            let segment = Segment::open(self.files.fs.clone(), self.files.path_of(meta.file)?, self.cache.clone())?;
+            let segment = Segment::open(self.files.fs.clone(), self.files.path_of(meta.file)?, self.cache.clone());
+            // No checksum covers a segment's version, so a peer's copy is tried as for any other damage.
+            let segment = segment
+                .map_err(|error| if error.kind == ErrorKind::Unsupported { Error::corrupt(error) } else { error })?;
             let run = self.run(meta.partition, segment, meta.plain_bytes, Some((meta.file, meta.bytes)));
             Ok(Contents { marks: DeleteMarks::new(), runs: vec![run] })
         })

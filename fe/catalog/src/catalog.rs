@@ -93,8 +93,11 @@ impl Catalog {
         *self.member.checkpoints.lock()
     }
 
+    /// While the voters change, only those that vote both before and after.
     pub fn voters(&self) -> Vec<NodeId> {
-        self.member.link.machine.members().voter_ids().map(NodeId).collect()
+        let members = self.member.link.machine.members();
+        let stays = |voter: &u64| members.get_joint_config().iter().all(|voters| voters.contains(voter));
+        members.voter_ids().filter(stays).map(NodeId).collect()
     }
 
     /// Adds a frontend, or updates what is known of it. The leader then sends it the catalog, and may give it a vote.

@@ -130,7 +130,7 @@ impl CatalogState {
         }
         self.transactions.abort(txn)?;
         // No version ever named these files, so no snapshot can pin them.
-        self.garbage.release(files, 0);
+        self.garbage.release(files, &[], 0);
         Ok(())
     }
 }

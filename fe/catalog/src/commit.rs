@@ -163,7 +163,8 @@ impl CatalogState {
         manifest.base_version = upto;
         manifest.base = Arc::new(base);
         manifest.pending = later;
-        self.garbage.release(released, self.version);
+        let writers = Vec::from_iter(shard.writers());
+        self.garbage.release(released, &writers, self.version);
         Ok(())
     }
 
@@ -173,16 +174,17 @@ impl CatalogState {
         let table = self.changed_table(table)?;
         let is_emptied = table.count_emptying(&commit.steps);
         let mut released = Vec::new();
-        for Shard { manifest, .. } in table.shards.iter_mut() {
+        for shard in table.shards.iter_mut() {
+            let (writers, manifest) = (Vec::from_iter(shard.writers()), &mut shard.manifest);
             manifest.pending.push_back(commit.clone());
             // Settled here, with no flush, so that it works whatever is damaged or missing.
             if is_emptied {
-                released.extend(files_of(&manifest.base, &manifest.pending).collect::<BTreeSet<_>>());
+                released.push((files_of(&manifest.base, &manifest.pending).collect::<BTreeSet<_>>(), writers));
                 (manifest.epoch, manifest.base_version) = (manifest.epoch + 1, manifest.version());
                 (manifest.base, manifest.pending) = Default::default();
             }
         }
-        self.garbage.release(released, self.version);
+        released.into_iter().for_each(|(files, writers)| self.garbage.release(files, &writers, self.version));
         Ok(())
     }
 }

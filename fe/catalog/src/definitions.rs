@@ -109,8 +109,9 @@ impl CatalogState {
     fn retire_table(&mut self, id: TableId) {
         let table = self.tables.remove(&id).expect("a name is bound to a table that exists");
         self.unplace_table(&table);
-        for Shard { manifest, .. } in &table.shards {
-            self.garbage.release(files_of(&manifest.base, &manifest.pending).collect::<BTreeSet<_>>(), self.version);
+        for shard @ Shard { manifest, .. } in &table.shards {
+            let released: BTreeSet<_> = files_of(&manifest.base, &manifest.pending).collect();
+            self.garbage.release(released, &Vec::from_iter(shard.writers()), self.version);
         }
     }
 

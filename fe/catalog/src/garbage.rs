@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::FileId;
+use staffa_common::ids::{FileId, NodeId};
 use staffa_common::manifest::{Commit, SegmentMeta, Step};
 
-use crate::Snapshot;
+use crate::{CatalogState, Snapshot};
 
 const MAX_LISTED_PINS: usize = 10_000;
 
@@ -18,12 +18,15 @@ pub(crate) struct Garbage {
     retired: OrdMap<FileId, u64>,
     /// For the files that several shards name, how many do beyond the first.
     further_shards: OrdMap<FileId, u32>,
+    /// The backends of the shards that released each file.
+    holders: OrdMap<FileId, Vec<NodeId>>,
 }
 
 /// What one frontend's snapshots, present and future, may name. The default pins every file that was ever committed.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Pins {
     pub oldest_version: u64,
+    pub current_version: u64,
     /// A file retired after this version is pinned. One retired up to it is pinned if it is in `files`.
     listed_upto: u64,
     files: BTreeSet<FileId>,
@@ -33,14 +36,15 @@ impl Pins {
     /// `held` is oldest first, and ends with the current version.
     pub fn of(held: &[Snapshot]) -> Self {
         let (oldest_version, current) = (held[0].version, &held[held.len() - 1]);
+        let current_version = current.version;
         if held.len() > 1 {
             let pinned = current.garbage.retired.iter().filter(|(file, retired)| is_pinned(held, **file, **retired));
             let files: BTreeSet<_> = pinned.map(|(file, _)| *file).take(MAX_LISTED_PINS).collect();
             if files.len() < MAX_LISTED_PINS {
-                return Self { oldest_version, listed_upto: current.version, files };
+                return Self { oldest_version, current_version, listed_upto: current_version, files };
             }
         }
-        Self { oldest_version, listed_upto: oldest_version, files: BTreeSet::new() }
+        Self { oldest_version, current_version, listed_upto: oldest_version, files: BTreeSet::new() }
     }
 }
 
@@ -59,9 +63,13 @@ impl Garbage {
         }
     }
 
-    /// Notes that one shard no longer names these distinct files, from `version` on.
-    pub fn release(&mut self, files: impl IntoIterator<Item = FileId>, version: u64) {
+    /// Notes that one shard, on `holders`, no longer names these distinct files, from `version` on.
+    pub fn release(&mut self, files: impl IntoIterator<Item = FileId>, holders: &[NodeId], version: u64) {
         for file in files {
+            let known = self.holders.entry(file).or_default();
+            known.extend(holders);
+            known.sort_unstable();
+            known.dedup();
             match self.further_shards.remove(&file) {
                 None => _ = self.retired.insert(file, version),
                 Some(1) => {}
@@ -81,8 +89,22 @@ impl Garbage {
 
     pub fn forget(&mut self, files: &[FileId]) {
         for file in files {
-            self.retired.remove(file);
+            if self.retired.remove(file).is_some() {
+                self.holders.remove(file);
+            }
         }
+    }
+}
+
+impl CatalogState {
+    /// Whether any file awaits removal, pinned or not.
+    pub fn has_garbage(&self) -> bool {
+        !self.garbage.retired.is_empty()
+    }
+
+    /// Whether a shard on the backend named this retired file. One that no shard ever named may be anywhere.
+    pub fn may_hold_garbage(&self, node: NodeId, file: FileId) -> bool {
+        self.garbage.holders.get(&file).is_some_and(|holders| holders.is_empty() || holders.contains(&node))
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Placement {
     pub vacated_at: OrdMap<NodeId, u64>,
     /// The tables whose merges are so far behind that their writers should wait.
     pub backlogged: OrdSet<TableId>,
+    /// From the recovery of a lost majority until the operator's search, any old copy may be the last one.
+    pub keeps_strays: bool,
     groups: OrdMap<GroupName, OrdSet<TableId>>,
     group_of: OrdMap<TableId, GroupName>,
     /// The latest entry that changed each table's shards, and the same by entry.
@@ -73,6 +75,8 @@ pub enum PlacementChange {
     },
     /// Sets the replicas at once, whatever they hold.
     Force(Move),
+    /// Every shard has been searched for, so the copies that none uses may go.
+    ReleaseStrays,
 }
 
 impl CatalogState {
@@ -113,6 +117,7 @@ impl CatalogState {
             PlacementChange::Evict(node) => self.evict(node)?,
             PlacementChange::Discard { bucket, at, lost } => self.discard(bucket, at, &lost)?,
             PlacementChange::Force(forced) => self.force(&forced)?,
+            PlacementChange::ReleaseStrays => self.placement.keeps_strays = false,
         }
         Ok(())
     }

@@ -108,5 +108,6 @@ impl CatalogState {
         self.version += SKIPPED_IDS;
         self.definitions_version += SKIPPED_IDS;
         self.recoveries += 1;
+        self.placement.keeps_strays = true;
     }
 }

@@ -82,7 +82,7 @@ impl Labels {
             None => self.catalog.running_elsewhere(database, label).await,
             here => here,
         };
-        let committed = self.committed(database, label).await?;
+        let committed = self.committed(database, label, running.is_some()).await?;
         Ok(committed.map(LabelState::Committed).or(running.map(LabelState::Running)).unwrap_or(LabelState::Unknown))
     }
 
@@ -101,7 +101,7 @@ impl Labels {
         if !is_generated {
             // Of two loads that see each other, the one with the lower id goes on. At most one of them can commit.
             holder = self.catalog.running_elsewhere(database, &label).await.map_or(holder, |other| other.min(holder));
-            if let Some(txn) = self.committed(database, &label).await? {
+            if let Some(txn) = self.committed(database, &label, holder != txn).await? {
                 return Err(BeginError::Finished { label, txn });
             }
         }
@@ -112,9 +112,21 @@ impl Labels {
         self.running.lock().get(&(database, label)).copied()
     }
 
-    async fn committed(&self, database: DatabaseId, label: &str) -> Result<Option<TxnId>> {
-        let recorded = self.catalog.label(database, label).await?;
+    async fn committed(&self, database: DatabaseId, label: &str, is_running: bool) -> Result<Option<TxnId>> {
         let generated = label.strip_prefix(&self.generated_prefix).and_then(|txn| txn.parse().ok()).map(TxnId);
+        if let Some(txn) = generated.filter(|&txn| !is_running && !self.catalog.current().has_ended(txn)) {
+            // Its commit may still be on its way, and would leave no record to stop a retry. So it is settled first.
+            // A refusal means that it has ended, or never began.
+            if let Err(error) = self.catalog.abort(txn, Vec::new()).await
+                && !matches!(error.kind, ErrorKind::Conflict | ErrorKind::Invalid)
+            {
+                return Err(Error::new(
+                    ErrorKind::Unavailable,
+                    error.at(format_args!("cannot settle label '{label}'")),
+                ));
+            }
+        }
+        let recorded = self.catalog.label(database, label).await?;
         Ok(generated.filter(|&txn| self.catalog.current().is_committed(txn)).or(recorded))
     }
 }

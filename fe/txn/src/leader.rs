@@ -4,6 +4,13 @@ use std::sync::Arc;
 
 use crate::{Writer, moves, patrol, removal, repair, schedule};
 
+impl Writer {
+    /// Where a loop with nothing to do waits.
+    pub(crate) async fn change_after(&self, version: u64) {
+        self.catalog.subscribe().wait_for(|&now| now > version).await.ok();
+    }
+}
+
 pub(crate) async fn run(writer: Arc<Writer>) {
     let (mut leader, mut stopping) = (writer.catalog.leader(), writer.stopping.subscribe());
     let own = Some(writer.backends.network.node());

@@ -29,13 +29,19 @@ struct Shape {
 pub(crate) async fn run(writer: &Writer) {
     let mut settled = None;
     loop {
+        let seen = writer.catalog.current().version;
         let shape = shape_of(writer, &writer.catalog.current());
+        // Time alone makes a dead backend a lost one.
+        let awaits_loss = shape.backends.iter().any(|(node, info, _)| !info.is_alive && !shape.lost.contains(node));
         if settled.as_ref() != Some(&shape) {
             let outcome = step(writer, shape.lost.clone()).await;
             let is_settled = outcome.inspect_err(|error| tracing::debug!("cannot start moves: {error}")) == Ok(true);
             settled = is_settled.then_some(shape);
         }
         sleep(writer.options.patrol_period / 4).await;
+        if settled.is_some() && !awaits_loss {
+            writer.change_after(seen).await;
+        }
     }
 }
 

@@ -32,8 +32,8 @@ struct Patrol {
     reading: Arc<Semaphore>,
     /// What the backend said of its disks at the last audit.
     stamp: Option<u64>,
-    /// The last entry that moved a shard away, and the count of fences, at the last audit.
-    causes: (u64, u64),
+    /// The last entry that moved a shard away, the count of fences, and whether strays were kept, at the last audit.
+    causes: (u64, u64, bool),
     rounds_until_audit: u32,
     /// With the catalog version that they are strays in.
     strays: Option<(u64, RemoveStrays)>,
@@ -43,16 +43,29 @@ pub(crate) async fn run(writer: &Arc<Writer>) {
     let (mut patrols, mut watched, reading) = (JoinSet::new(), HashSet::new(), Arc::new(Semaphore::new(1)));
     loop {
         std::iter::from_fn(|| patrols.try_join_next()).flatten().for_each(|node| _ = watched.remove(&node));
-        for (&node, _) in
-            writer.catalog.current().backends.iter().filter(|(node, info)| info.is_alive && watched.insert(**node))
-        {
+        let state = writer.catalog.current();
+        for (&node, _) in state.backends.iter().filter(|(node, info)| info.is_alive && watched.insert(**node)) {
             let (writer, reading) = (writer.clone(), reading.clone());
             patrols.spawn(
-                Patrol { writer, node, reading, stamp: None, causes: (0, 0), rounds_until_audit: 0, strays: None }
-                    .run(),
+                Patrol {
+                    writer,
+                    node,
+                    reading,
+                    stamp: None,
+                    causes: (0, 0, false),
+                    rounds_until_audit: 0,
+                    strays: None,
+                }
+                .run(),
             );
         }
+        let seen = state.version;
+        drop(state);
         sleep(writer.options.patrol_period).await;
+        tokio::select! {
+            () = writer.change_after(seen) => {}
+            Some(Ok(node)) = patrols.join_next() => { watched.remove(&node); }
+        }
     }
 }
 
@@ -93,8 +106,8 @@ impl Patrol {
         Ok(())
     }
 
-    fn causes_in(&self, state: &CatalogState) -> (u64, u64) {
-        (state.placement.vacated_at.get(&self.node).copied().unwrap_or(0), state.fences())
+    fn causes_in(&self, state: &CatalogState) -> (u64, u64, bool) {
+        (state.placement.vacated_at.get(&self.node).copied().unwrap_or(0), state.fences(), state.placement.keeps_strays)
     }
 
     fn is_draining(&self, state: &CatalogState) -> bool {
@@ -127,7 +140,8 @@ impl Patrol {
             writer.catalog.change_placement(PlacementChange::FellBehind { node, buckets }).await?;
         }
         held.retain(|file| state.has_ended(file.txn) && !needed.contains_key(file));
-        self.strays = Some((state.version, RemoveStrays { ticket, files: held, lacks_nothing: missing.is_empty() }));
+        let removal = RemoveStrays { ticket, files: held, lacks_nothing: missing.is_empty() };
+        self.strays = (!state.placement.keeps_strays).then_some((state.version, removal));
         self.rounds_until_audit = if missing.is_empty() { ROUNDS_PER_AUDIT } else { ROUNDS_PER_AUDIT_WITH_GAPS };
         Ok(())
     }

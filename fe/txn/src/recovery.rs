@@ -56,6 +56,7 @@ impl Writer {
         let is_concerned = |shard: &Shard| named.is_empty() || shard.writers().any(|node| named.contains(&node));
         let buckets: Vec<_> =
             state.buckets().filter(|(_, shard)| is_concerned(shard)).map(|(bucket, _)| bucket).collect();
+        let releases_strays = named.is_empty() && state.placement.keeps_strays;
         drop(state);
         let mut losses = Vec::new();
         for bucket in buckets {
@@ -63,6 +64,10 @@ impl Writer {
                 0 => error,
                 count => error.at(format_args!("the recovery stopped after {count} losses, which are in the log")),
             })?;
+        }
+        if releases_strays {
+            let released = self.catalog.change_placement(PlacementChange::ReleaseStrays).await;
+            released.map_err(|error| error.at("the recovery could not be closed; any losses are in the log"))?;
         }
         Ok(losses)
     }

@@ -1,4 +1,5 @@
 //! Fills the replicas that the catalog has as behind, and the backends that are joining a shard.
+//! Also verifies the replicas that stay when a shard only drops copies.
 //!
 //! A fill pins nothing, since a slow move must not hold up the removal of files. If a file is retired under it,
 //! it starts again from the new manifest, and has that much less to copy.
@@ -7,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use staffa_backend::calls::Verify;
 use staffa_catalog::CatalogState;
 use staffa_catalog::placement::{Bucket, PlacementChange, Shard};
 use staffa_common::Result;
@@ -27,6 +29,12 @@ const FAILURE_REPORTED: u32 = 6;
 struct Lane {
     node: NodeId,
     is_move: bool,
+}
+
+/// The lanes in which the shard has work.
+fn lanes_of(shard: &Shard) -> impl Iterator<Item = Lane> {
+    let fills = shard.lagging().map(|node| Lane { node, is_move: !shard.replicas.contains(&node) });
+    fills.chain(shard.unverified().filter(|&node| shard.is_current(node)).map(|node| Lane { node, is_move: true }))
 }
 
 #[derive(Default)]
@@ -51,6 +59,9 @@ pub(crate) async fn run(writer: &Arc<Writer>) {
         let pause = writer.options.patrol_period / 4;
         if repairs.fills.is_empty() {
             sleep(pause).await;
+            if repairs.queues.values().all(|queue| queue.waiting.is_empty()) {
+                writer.change_after(repairs.seen_version).await;
+            }
         }
         let first = timeout(pause, repairs.fills.join_next()).await.ok().flatten();
         let ended: Vec<_> =
@@ -62,8 +73,8 @@ pub(crate) async fn run(writer: &Arc<Writer>) {
 impl Repairs {
     fn look(&mut self, writer: &Arc<Writer>, state: &CatalogState) {
         for (bucket, shard) in state.tables_changed_after(self.seen_version).flat_map(|table| table.buckets()) {
-            for node in shard.lagging() {
-                let queue = self.queues.entry(Lane { node, is_move: !shard.replicas.contains(&node) }).or_default();
+            for lane in lanes_of(shard) {
+                let queue = self.queues.entry(lane).or_default();
                 if !queue.running.contains_key(&bucket) {
                     queue.waiting.entry(bucket).or_default();
                 }
@@ -77,13 +88,11 @@ impl Repairs {
             while queue.running.len() < FILLS_PER_LANE
                 && let Some((bucket, backoff)) = due.next()
             {
-                let lags = |shard: &&Shard| {
-                    shard.lagging().any(|node| node == lane.node) && lane.is_move != shard.replicas.contains(&lane.node)
-                };
+                let lags = |shard: &&Shard| lanes_of(shard).any(|other| other == lane);
                 let Some(shard) = state.shard(bucket).filter(lags).cloned() else { continue };
                 queue.running.insert(bucket, backoff);
                 let (writer, version) = (writer.clone(), state.version);
-                self.fills.spawn(async move { (lane, bucket, fill(&writer, lane, bucket, &shard, version).await) });
+                self.fills.spawn(async move { (lane, bucket, fill(&writer, lane, bucket, shard, version).await) });
             }
         }
     }
@@ -107,11 +116,18 @@ async fn fill(
     writer: &Writer,
     Lane { node, is_move }: Lane,
     bucket: Bucket,
-    shard: &Shard,
-    version: u64,
+    mut shard: Shard,
+    mut version: u64,
 ) -> Result<()> {
+    if shard.unverified().any(|other| other == node) {
+        writer.backends.call(node, Verify { files: shard.manifest.files().collect() }).await?;
+        // That may outlast many flushes, and must not start again for each.
+        let state = writer.catalog.current();
+        let Some(now) = state.shard(bucket) else { return Ok(()) };
+        (shard, version) = (now.clone(), state.version);
+    }
     let rate = is_move.then_some(writer.options.move_bytes_per_second);
-    match writer.backends.fill(node, shard, shard.manifest.files().collect(), rate).await {
+    match writer.backends.fill(node, &shard, shard.manifest.files().collect(), rate).await {
         Ok(()) => writer.catalog.change_placement(PlacementChange::CaughtUp { bucket, node, version }).await,
         Err(_)
             if writer.catalog.current().shard(bucket).is_none_or(|now| now.manifest.epoch != shard.manifest.epoch) =>

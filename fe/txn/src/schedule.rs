@@ -150,7 +150,8 @@ pub(crate) async fn run(writer: Arc<Writer>) {
         let began = Instant::now();
         let backlogged = scheduler.look(&writer.catalog.current());
         sleep(rest_after(began)).await;
-        if !writer.catalog.current().placement.backlogged.iter().eq(&backlogged) {
+        let is_news = !writer.catalog.current().placement.backlogged.iter().eq(&backlogged);
+        if is_news {
             // If this fails, the next look tries again.
             writer.catalog.change_placement(PlacementChange::SetBacklogged(backlogged)).await.ok();
         }
@@ -158,7 +159,7 @@ pub(crate) async fn run(writer: Arc<Writer>) {
         tokio::select! {
             job = jobs.join_next(), if !jobs.is_empty() => finished = job,
             Ok(()) = changes.changed() => {}
-            () = sleep(tick(&writer.options)) => {}
+            () = sleep(tick(&writer.options)), if is_news || !scheduler.active.is_empty() => {}
         }
         for (bucket, job, outcome) in finished.into_iter().chain(std::iter::from_fn(|| jobs.try_join_next())).flatten()
         {
@@ -192,9 +193,7 @@ impl Scheduler {
         let (now, options) = (Instant::now(), &self.writer.options);
         let new = || table.shards.iter().map(|shard| Watch::new(&shard.manifest, options, now)).collect();
         for ((bucket, shard), watch) in table.buckets().zip(self.watches.entry(table.id).or_insert_with(new)) {
-            let has_majority = || {
-                shard.replicas.iter().filter(|&&node| state.is_live_backend(node)).count() * 2 > shard.replicas.len()
-            };
+            let has_majority = || state.has_live_majority(&shard.replicas);
             if let Some(Job(effort)) = watch.due(&shard.manifest, options, now).filter(|_| has_majority()) {
                 watch.is_running = true;
                 let owner = self.writer.clone();

@@ -139,10 +139,30 @@ async fn a_newer_format_is_refused_by_name() {
     for (path, name) in [(FIRST_LOG, "write log"), ("/data/files/node", "node id")] {
         let disk = FaultyFileSystem::new();
         append(&open(&disk).unwrap(), 1).await.unwrap();
-        overwrite(&disk, path, 4, &[2]);
+        overwrite(&disk, path, 4, &[2, 0, !2, !0]);
         let error = open(&disk).err().unwrap();
         assert_eq!(error.kind, ErrorKind::Unsupported);
         assert!(error.message.contains(&format!("{path}: the {name} file has format version 2")), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_version_is_not_taken_for_a_newer_format() {
+    for place in 4..8 {
+        let disk = FaultyFileSystem::new();
+        let storage = open(&disk).unwrap();
+        append(&storage, 1).await.unwrap();
+        let marks = storage.stage_marks(file(2), DeleteMarks::from([(0, (0..9).collect())])).await.unwrap();
+        let segment = stage(&storage, 3, 10).await.unwrap();
+        for path in [FIRST_LOG, "/data/files/node", "/data/files/2-0", "/data/files/3-0"] {
+            overwrite(&disk, path, place, &[2]);
+        }
+        let storage = open(&disk).unwrap();
+        assert_eq!(storage.missing(vec![file(1)]), []);
+        for step in [Step::DeleteMarks(marks), Step::Segment(segment)] {
+            let error = storage.view(&manifest(step), &schema(&[DataType::BigInt], 0)).err().unwrap();
+            assert_eq!(error.kind, ErrorKind::Corrupt, "{error}");
+        }
     }
 }
 

@@ -40,7 +40,7 @@ impl Member {
     fn find_gone(&self, term: u64) -> Vec<(NodeId, u64)> {
         let (state, others, mut leases) = (self.current(), self.others(), self.leases.lock());
         leases.begin(term);
-        leases.count_tick(&others);
+        leases.count_tick(&others, state.version);
         let gone = state.processes.iter().filter(|(frontend, process)| {
             let lease = leases.of(**frontend);
             let running = if **frontend == self.node { self.incarnation } else { lease.incarnation };

@@ -29,9 +29,20 @@ pub(super) struct Leases {
 #[derive(Clone, Default)]
 pub(super) struct Lease {
     pub silence: Duration,
+    /// How long its version has been behind the leader's without changing.
+    stall: Duration,
     /// 0 until it has reported.
     pub incarnation: u64,
     pins: Arc<Pins>,
+}
+
+impl Lease {
+    fn take_report(&mut self, incarnation: u64, pins: Pins) {
+        if pins.current_version != self.pins.current_version {
+            self.stall = Duration::ZERO;
+        }
+        (self.incarnation, self.pins) = (incarnation, Arc::new(pins));
+    }
 }
 
 impl Leases {
@@ -52,9 +63,15 @@ impl Leases {
         lease
     }
 
-    pub fn count_tick(&mut self, others: &BTreeSet<NodeId>) {
+    pub fn count_tick(&mut self, others: &BTreeSet<NodeId>, version: u64) {
         self.frontends.retain(|frontend, _| others.contains(frontend));
-        others.iter().for_each(|frontend| self.frontends.entry(*frontend).or_default().silence += TICK);
+        for frontend in others {
+            let lease = self.frontends.entry(*frontend).or_default();
+            lease.silence += TICK;
+            if lease.pins.current_version < version {
+                lease.stall += TICK;
+            }
+        }
     }
 }
 
@@ -71,15 +88,17 @@ impl Call for Report {
 }
 
 impl Member {
-    /// The pins of the other frontends whose leases run. `None` unless this one leads.
+    /// The pins of the other frontends that are neither silent nor stalled. `None` unless this one leads.
     pub fn pins_elsewhere(&self) -> Option<Vec<Arc<Pins>>> {
         if self.is_alone() {
             return Some(Vec::new());
         }
         let (term, others) = (self.term_with_majority()?, self.others());
         let leases = self.leases.lock();
-        let running =
-            others.into_iter().map(|other| leases.of(other)).filter(|lease| lease.silence < self.options.lease);
+        let running = others
+            .into_iter()
+            .map(|other| leases.of(other))
+            .filter(|lease| lease.silence.max(lease.stall) < self.options.lease);
         (leases.term == term).then(|| running.map(|lease| lease.pins).collect())
     }
 
@@ -95,7 +114,7 @@ impl Member {
 
     pub(super) fn answer_reports(self: &Arc<Self>) {
         self.answer(|member, caller, Report { incarnation, pins }| async move {
-            *member.leases.lock().renew(caller) = Lease { silence: Duration::ZERO, incarnation, pins: Arc::new(pins) };
+            member.leases.lock().renew(caller).take_report(incarnation, pins);
             Ok(member.has_left(caller))
         });
     }

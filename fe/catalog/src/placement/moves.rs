@@ -20,18 +20,25 @@ impl CatalogState {
         Ok(())
     }
 
-    /// A move ends once its joiners, and a majority of its replicas, hold every file, and one of those is alive.
     pub(super) fn finish_move_if_ready(&mut self, bucket: Bucket) {
-        let Some(shard) = self.shard(bucket).filter(|shard| shard.is_moving()) else { return };
-        let is_ready = |shard: &Shard| {
-            let mut current = shard.next_replicas.iter().filter(|&&node| !shard.is_behind(node));
-            current.clone().count() * 2 > shard.next_replicas.len()
-                && current.any(|&node| self.is_live_backend(node))
-                && !shard.joiners().any(|node| shard.is_behind(node))
-        };
-        if self.colocated_buckets(bucket).into_iter().filter_map(|member| self.shard(member)).all(is_ready) {
+        if let Some(shard) = self.shard(bucket).filter(|_| self.can_finish_move(bucket)) {
             self.reassign(bucket, shard.next_replicas.clone(), Vec::new());
         }
+    }
+
+    /// A move ends once its joiners, and a majority of its replicas, hold every file, and one of those is alive.
+    /// It never takes a live majority from a shard.
+    pub(super) fn can_finish_move(&self, bucket: Bucket) -> bool {
+        let is_ready = |shard: &Shard| {
+            let is_whole = |node: NodeId| !shard.is_behind(node) && shard.unverified().all(|other| other != node);
+            let mut whole = shard.next_replicas.iter().filter(|&&node| is_whole(node));
+            whole.clone().count() * 2 > shard.next_replicas.len()
+                && whole.any(|&node| self.is_live_backend(node))
+                && shard.joiners().all(is_whole)
+                && (self.has_live_majority(&shard.next_replicas) || !self.has_live_majority(&shard.replicas))
+        };
+        self.shard(bucket).is_some_and(Shard::is_moving)
+            && self.colocated_buckets(bucket).into_iter().filter_map(|member| self.shard(member)).all(is_ready)
     }
 
     pub(super) fn force(&mut self, forced: &Move) -> Result<()> {
@@ -89,7 +96,13 @@ impl CatalogState {
                 Shard { replicas: replicas.clone(), next_replicas: next_replicas.clone(), ..before.clone() };
             let (old, new): (Vec<_>, Vec<_>) = (before.writers().collect(), after.writers().collect());
             after.behind.retain(|(node, _)| new.contains(node));
-            if after.manifest.files().next().is_some() {
+            let has_files = after.manifest.files().next().is_some();
+            if after.next_replicas != before.next_replicas {
+                let only_drops = has_files && after.joiners().next().is_none() && next_replicas.len() < replicas.len();
+                let staying = next_replicas.iter().filter(|_| only_drops);
+                after.unverified = staying.map(|&node| (node, self.version)).collect();
+            }
+            if has_files {
                 new.iter().filter(|node| !old.contains(node)).for_each(|&node| after.fall_behind(node, self.version));
             }
             let left = before.destination().to_vec();

@@ -117,11 +117,18 @@ impl<'a> Spread<'a> {
             true => stays(node) && !lost.contains(node),
             false => self.takes_replicas(*node),
         };
-        let mut next: Vec<_> = shard.destination().iter().copied().filter(is_sound).take(wanted).collect();
+        let mut next: Vec<_> = shard.destination().iter().copied().filter(is_sound).collect();
         // A replica that a broken move was to replace still has the files.
-        let spares: Vec<_> =
-            shard.replicas.iter().copied().filter(|node| is_sound(node) && !next.contains(node)).collect();
-        next.extend(spares.into_iter().take(wanted - next.len()));
+        let is_spare = |node: &NodeId| !shard.destination().contains(node);
+        next.extend(shard.replicas.iter().copied().filter(|node| is_sound(node) && is_spare(node)));
+        if next.len() > wanted {
+            let has_joiners = shard.joiners().any(|node| is_sound(&node));
+            next.sort_by_key(|node| {
+                let is_dead = !self.state.is_live_backend(*node);
+                (has_joiners && is_spare(node), is_dead, is_spare(node), !shard.is_current(*node))
+            });
+            next.truncate(wanted);
+        }
         let mut next = self.topped_up(next, wanted);
         // A lost backend that none can replace may yet come back.
         let awaited = shard.replicas.iter().copied().filter(|node| stays(node) && lost.contains(node));
@@ -154,10 +161,11 @@ impl<'a> Spread<'a> {
         let joiners: Vec<_> =
             next.iter().copied().filter(|node| !shard.writers().any(|known| known == *node)).collect();
         let is_same = next.len() == before.len() && next.iter().all(|node| before.contains(node));
-        if is_same || joiners.iter().any(|node| self.backends[node].joining >= limit) {
+        let has_source = self.state.has_source(shard);
+        if is_same || has_source && joiners.iter().any(|node| self.backends[node].joining >= limit) {
             return false;
         }
-        if shard.manifest.files().next().is_some() {
+        if has_source && shard.manifest.files().next().is_some() {
             self.edit(joiners, |tally| tally.joining += 1);
         }
         self.shift(before, next);
@@ -172,10 +180,17 @@ impl Tally {
 }
 
 impl CatalogState {
+    /// The move of a shard with no source may never end, so it must not keep others from its joiners.
+    fn has_source(&self, shard: &Shard) -> bool {
+        shard.replicas.iter().any(|&node| shard.is_current(node) && self.is_live_backend(node))
+    }
+
     /// The next moves, at most `limit`: repairs, then balancing. `lost` backends have been dead for too long.
     pub fn plan_moves(&self, lost: &BTreeSet<NodeId>, limit: usize) -> Vec<Move> {
         let mut spread = Spread::new(self);
-        spread.edit(self.buckets().flat_map(|(_, shard)| shard.joiners()), |tally| tally.joining += 1);
+        for (_, shard) in self.buckets().filter(|(_, shard)| shard.is_moving() && self.has_source(shard)) {
+            spread.edit(shard.joiners().filter(|&node| shard.is_behind(node)), |tally| tally.joining += 1);
+        }
         let mut moves = Vec::new();
         for is_repair in [true, false] {
             for table in self.tables.values() {
@@ -191,6 +206,9 @@ impl CatalogState {
                         false => (spread.balanced(shard), BALANCING_MOVES_PER_BACKEND),
                     };
                     let admitted = next.filter(|next| spread.admit(shard, next, per_backend));
+                    // A move that waited for a backend to return ends when it is named again.
+                    let admitted =
+                        admitted.or_else(|| self.can_finish_move(bucket).then(|| shard.next_replicas.clone()));
                     moves.extend(admitted.map(|replicas| Move { bucket, replicas }));
                     if moves.len() == limit {
                         return moves;

@@ -55,7 +55,8 @@ impl CatalogState {
         }
         let (manifest, _) = shard.without(lost);
         let released = &shard.manifest.files().collect::<BTreeSet<_>>() - &manifest.files().collect();
-        self.garbage.release(released, self.version);
+        let writers = Vec::from_iter(shard.writers());
+        self.garbage.release(released, &writers, self.version);
         self.edit_shard(bucket, |shard| shard.manifest = manifest);
         Ok(())
     }

@@ -21,6 +21,8 @@ pub struct Shard {
     pub(super) next_replicas: Vec<NodeId>,
     /// The backends that may lack files, each with the latest catalog version that named one which it missed.
     pub(super) behind: Vec<(NodeId, u64)>,
+    /// In a move that only drops copies, the next replicas that have not read theirs back since this catalog version.
+    pub(super) unverified: Vec<(NodeId, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,13 +58,17 @@ impl CatalogState {
     pub fn is_live_backend(&self, node: NodeId) -> bool {
         self.backends.get(&node).is_some_and(|info| info.is_alive)
     }
+
+    pub fn has_live_majority(&self, replicas: &[NodeId]) -> bool {
+        replicas.iter().filter(|&&node| self.is_live_backend(node)).count() * 2 > replicas.len()
+    }
 }
 
 impl Shard {
     pub(super) fn empty(id: ShardId, replicas: Vec<NodeId>, next_replicas: Vec<NodeId>) -> Self {
-        let (base, pending) = Default::default();
+        let (base, pending, behind, unverified) = Default::default();
         let manifest = ShardManifest { id, epoch: 0, base_version: Version(0), base, pending };
-        Self { replicas, manifest, last_conditional: Version(0), next_replicas, behind: Vec::new() }
+        Self { replicas, manifest, last_conditional: Version(0), next_replicas, behind, unverified }
     }
 
     /// Whether the backend is a replica that holds every file of the manifest, as far as the catalog knows.
@@ -78,6 +84,11 @@ impl Shard {
     /// The replicas and joiners that need filling.
     pub fn lagging(&self) -> impl Iterator<Item = NodeId> {
         self.behind.iter().map(|(node, _)| *node)
+    }
+
+    /// The replicas that must read their files back, and then be filled, before the other copies go.
+    pub fn unverified(&self) -> impl Iterator<Item = NodeId> {
+        self.unverified.iter().map(|(node, _)| *node)
     }
 
     pub fn is_moving(&self) -> bool {
@@ -124,6 +135,8 @@ impl Shard {
 
     /// The backend is current only if it missed nothing while it was being filled.
     pub(super) fn catch_up(&mut self, node: NodeId, filled_to: u64) {
-        self.behind.retain(|&(other, missed_at)| other != node || missed_at > filled_to);
+        for marks in [&mut self.behind, &mut self.unverified] {
+            marks.retain(|&(other, marked_at)| other != node || marked_at > filled_to);
+        }
     }
 }

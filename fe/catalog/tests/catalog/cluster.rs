@@ -7,13 +7,14 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use staffa_catalog::nodes::NodeInfo;
 use staffa_catalog::{Catalog, CatalogOptions, Origin};
-use staffa_common::Result;
 use staffa_common::clock::SystemClock;
 use staffa_common::fs::FaultyFileSystem;
 use staffa_common::ids::NodeId;
-use staffa_rpc::Network;
+use staffa_common::{Error, Result};
+use staffa_rpc::{Call, Network};
 use tokio::net::TcpSocket;
 use tokio::runtime::Runtime;
 
@@ -141,6 +142,17 @@ impl Cluster {
         self.runtime(id).spawn(async move { _ = pausing.send(()).map(|()| resumed.recv()) });
         paused.recv().unwrap();
         resume
+    }
+
+    /// The frontend takes no more entries, and goes on with all else.
+    pub fn stall(&self, id: u64) {
+        #[derive(Serialize, Deserialize)]
+        struct Append;
+        impl Call for Append {
+            const NAME: &'static str = "catalog.append";
+            type Reply = ();
+        }
+        self.hosts[&id].process.as_ref().unwrap().network.handle(|_, Append| async { Err(Error::internal("stalled")) });
     }
 
     pub fn runtime(&self, id: u64) -> &Runtime {

@@ -134,3 +134,15 @@ async fn snapshots_on_any_frontend_pin_files_for_as_long_as_its_lease_runs() {
     eventually("nothing is pinned", || cluster[leader].collectable() == [before, after]).await;
     eventually("no old version is held", || cluster[leader].oldest_pinned() == cluster[leader].current().version).await;
 }
+
+#[tokio::test]
+async fn a_frontend_that_reports_but_applies_nothing_loses_its_pins() {
+    let cluster = Cluster::of_three().await;
+    let loaded = file(commit(&cluster[1], None).await.unwrap(), 0);
+    let stalled_at = cluster[3].snapshot().await.unwrap().version;
+    cluster.stall(3);
+    cluster[1].alter(Ddl::Truncate { table: table(&cluster[1].current()).id, partitions: None }).await.unwrap();
+    assert_eq!(cluster[1].collectable(), []);
+    eventually("the file is free", || cluster[1].collectable() == [loaded]).await;
+    assert_eq!(cluster[3].current().version, stalled_at);
+}

@@ -55,6 +55,25 @@ async fn a_generated_label_guards_a_retry_too() {
 }
 
 #[tokio::test]
+async fn a_generated_label_is_settled_before_it_counts_as_free() {
+    let cluster = Cluster::new(table(pairs(KeyModel::Duplicate), 1), quiet()).await;
+    for retries in [false, true] {
+        let load = cluster.begin(LoadOptions::default()).await.unwrap();
+        let (label, txn) = (load.label().to_owned(), load.txn());
+        assert_eq!(cluster.writer.label_state("db", &label).await.unwrap(), LabelState::Running(txn));
+        // As after an unknown outcome: the label is let go, and the commit could still arrive.
+        drop(load);
+        assert!(!cluster.catalog.current().has_ended(txn));
+        match retries {
+            true => cluster.load_with(labelled(&label), &many(1)).await.unwrap(),
+            false => assert_eq!(cluster.writer.label_state("db", &label).await.unwrap(), LabelState::Unknown),
+        }
+        let state = cluster.catalog.current();
+        assert!(state.has_ended(txn) && !state.is_committed(txn));
+    }
+}
+
+#[tokio::test]
 async fn a_misspelt_label_is_refused() {
     let cluster = Cluster::new(table(pairs(KeyModel::Duplicate), 1), quiet()).await;
     for label in ["", "two words", &"x".repeat(129)] {

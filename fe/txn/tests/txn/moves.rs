@@ -4,12 +4,14 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use futures::future::join_all;
 use staffa_backend::calls::{Fill, List, RemoveStrays};
+use staffa_catalog::Ddl;
 use staffa_catalog::nodes::NodeChange;
 use staffa_catalog::placement::{ReplicaState, Shard};
 use staffa_common::schema::KeyModel;
 use staffa_txn::{LoadOptions, WriterOptions};
 
 use crate::cluster::{Cluster, Disks, eventually, index, node, quiet, still, tiny};
+use crate::repair::damage;
 use crate::tables::{keys, pairs, table, with};
 
 async fn decommission(cluster: &Cluster, backend: usize) {
@@ -148,4 +150,18 @@ async fn a_late_removal_spares_the_files_of_a_shard_that_is_coming_back() {
     assert!(remove(outdated).await.is_err());
     remove(ticket).await.unwrap();
     assert_eq!(cluster.storages[0].list(), [files[0]]);
+}
+
+#[tokio::test]
+async fn the_replica_that_stays_is_mended_before_the_others_go() {
+    let cluster = Cluster::on(Disks::apart(3), table(pairs(KeyModel::Unique), 1), quiet()).await;
+    cluster.load(&keys(0..100)).await.unwrap();
+    cluster.compact().await;
+    eventually("all have the segment", async || cluster.table().shards[0].lagging().next().is_none()).await;
+    damage(&cluster, index(cluster.table().shards[0].replicas[0]), cluster.base()[0].file);
+    let properties = vec![("replication_num".into(), "1".into())];
+    cluster.catalog.alter(Ddl::SetReplicas { table: cluster.table().id, properties }).await.unwrap();
+    cluster.assert_healthy(1, &keys(0..100)).await;
+    cluster.assert_no_stray_files().await;
+    cluster.stop().await;
 }

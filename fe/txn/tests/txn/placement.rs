@@ -66,6 +66,22 @@ impl State {
         self.run(Command::Commit(CommitRequest { txn, database: self.0.databases["db"].id, label: None, tables }))
     }
 
+    fn set_alive(&mut self, node: NodeId, is_alive: bool) {
+        self.run(Command::Nodes(NodeChange::SetAlive(vec![(node, is_alive)]))).unwrap();
+    }
+
+    fn fill(&mut self, bucket: Bucket, node: NodeId) {
+        self.place(PlacementChange::CaughtUp { bucket, node, version: self.0.version });
+    }
+
+    /// A table of one shard, with a file on every replica.
+    fn loaded(&mut self, name: &str, replicas: &str) -> Bucket {
+        self.create(name, Some(1), &[("replication_num", replicas)]).unwrap();
+        let (bucket, shard) = self.first(name);
+        self.commit(bucket, &shard.replicas, None).unwrap();
+        bucket
+    }
+
     /// Makes every planned move. Returns how many there were.
     fn settle(&mut self, lost: &BTreeSet<NodeId>) -> usize {
         let mut moved = 0;
@@ -248,4 +264,74 @@ fn room_for_sums_lasts_for_only_so_many_commits() {
     assert_eq!(state.0.tables_changed_after(before).count(), 0);
     let taken = (0..2000).take_while(|_| state.commit(bucket, &[NodeId(1)], Some(Version(0))).is_ok()).count();
     assert_eq!((taken, state.0.tables_changed_after(before).count()), (1024, 1));
+}
+
+#[test]
+fn shards_with_no_source_do_not_hold_up_the_repair_of_others() {
+    let mut state = State::new("a");
+    (0..20).for_each(|table| _ = state.loaded(&table.to_string(), "1"));
+    state.join(2, 'a');
+    state.loaded("t", "2");
+    state.set_alive(NodeId(1), false);
+    state.join(3, 'a');
+    (0..20).for_each(|table| {
+        let bucket = state.first(&table.to_string()).0;
+        state.place(PlacementChange::Move(vec![Move { bucket, replicas: vec![NodeId(3)] }]));
+    });
+    state.settle(&[NodeId(1)].into());
+    assert_eq!(state.first("t").1.destination(), [2, 3].map(NodeId));
+}
+
+#[test]
+fn a_move_that_would_lose_the_live_majority_waits_for_the_dead_backend() {
+    let [a, b, c] = [1, 2, 3].map(NodeId);
+    for has_files in [false, true] {
+        let mut state = State::new("aaa");
+        state.create("t", Some(1), &[]).unwrap();
+        let bucket = state.first("t").0;
+        if has_files {
+            state.commit(bucket, &[a, b, c], None).unwrap();
+        }
+        state.set_alive(b, false);
+        state.run(Command::Nodes(NodeChange::SetDecommissioning(vec![c], true))).unwrap();
+        state.settle(&BTreeSet::new());
+        [a, b].into_iter().for_each(|node| state.fill(bucket, node));
+        assert_eq!(state.replicas("t"), [[a, b, c]]);
+        state.set_alive(b, true);
+        assert_eq!((state.settle(&BTreeSet::new()), state.replicas("t")), (1, vec![vec![a, b]]));
+    }
+}
+
+#[test]
+fn fewer_replicas_are_live_and_verified_ones() {
+    let [a, b, c] = [1, 2, 3].map(NodeId);
+    let mut state = State::new("aaa");
+    let bucket = state.loaded("t", "3");
+    state.place(PlacementChange::FellBehind { node: b, buckets: vec![bucket] });
+    state.set_alive(a, false);
+    let (properties, before) = (vec![("replication_num".into(), "1".into())], state.0.version);
+    state.run(Command::Alter(Ddl::SetReplicas { table: bucket.table, properties })).unwrap();
+    state.settle(&BTreeSet::new());
+    state.place(PlacementChange::CaughtUp { bucket, node: c, version: before });
+    let shard = state.first("t").1;
+    assert!(shard.unverified().eq([c]) && shard.is_current(c) && shard.replicas == [a, b, c]);
+
+    // The choice is made again if it dies meanwhile.
+    state.set_alive(c, false);
+    state.set_alive(a, true);
+    state.settle(&BTreeSet::new());
+    state.fill(bucket, a);
+    assert_eq!(state.replicas("t"), [[a]]);
+}
+
+#[test]
+fn a_retired_file_is_sought_only_where_its_shard_was() {
+    let mut state = State::new("aaa");
+    let bucket = state.loaded("t", "2");
+    let shard = state.first("t").1;
+    state.run(Command::Alter(Ddl::Truncate { table: bucket.table, partitions: None })).unwrap();
+    let file = shard.manifest.files().next().unwrap();
+    assert!((1..=3).map(NodeId).filter(|&node| state.0.may_hold_garbage(node, file)).eq(shard.replicas));
+    state.run(Command::Forget(vec![file])).unwrap();
+    assert!(!state.0.has_garbage());
 }

@@ -1,12 +1,14 @@
 //! The operator's recovery after data is lost for good.
 
 use staffa_catalog::nodes::NodeChange;
+use staffa_catalog::placement::{Move, PlacementChange};
 use staffa_common::ErrorKind;
 use staffa_common::partition::{Distribution, Partitioning};
 use staffa_common::schema::KeyModel;
 use staffa_txn::Loss;
 
 use crate::cluster::{Cluster, Disks, index, node, quiet};
+use crate::nodes::FIRST_FRONTEND;
 use crate::repair::damage;
 use crate::tables::{ids, int, keys, pairs, partitioned, range, table, with};
 
@@ -76,6 +78,26 @@ async fn a_deletion_by_place_does_not_outlive_the_segment_that_came_before_its_r
     assert!(cluster.mend(&cluster.catalog.current(), 0).await.unwrap_err().message.contains("no other replica"));
     assert_eq!(cluster.writer.recover(&[]).await.unwrap(), [loss("low", 0, 100)]);
     cluster.assert_healthy(1, &keys(100..160)).await;
+    cluster.assert_no_stray_files().await;
+    cluster.stop().await;
+}
+
+#[tokio::test]
+async fn after_a_lost_majority_of_frontends_old_copies_are_kept_for_the_search() {
+    let single = with(table(pairs(KeyModel::Unique), 1), &[("replication_num", "1")]);
+    let cluster = Cluster::on(Disks::apart(2), single, quiet()).await;
+    cluster.load(&keys(0..100)).await.unwrap();
+    cluster.stop().await;
+    staffa_catalog::recover(cluster.disks.0[0].clone(), "/catalog".as_ref(), FIRST_FRONTEND, 7).unwrap();
+    let cluster = Cluster::open(cluster.disks, quiet()).await.unwrap();
+
+    // The catalog now looks for the shard where it is not, and cannot tell where it is.
+    let (bucket, holder) = cluster.table().buckets().map(|(bucket, shard)| (bucket, shard.replicas[0])).next().unwrap();
+    let elsewhere = Move { bucket, replicas: vec![node(1 - index(holder))] };
+    cluster.catalog.change_placement(PlacementChange::Force(elsewhere)).await.unwrap();
+    tokio::time::sleep(quiet().patrol_period * 10).await;
+    assert_eq!(cluster.writer.recover(&[]).await.unwrap(), []);
+    cluster.assert_healthy(1, &keys(0..100)).await;
     cluster.assert_no_stray_files().await;
     cluster.stop().await;
 }
