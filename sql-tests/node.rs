@@ -12,7 +12,7 @@ use crate::process::{PATIENCE, Process, wait_for};
 pub struct Node {
     pub process: Process,
     /// `serve`, `fe` or `be`.
-    command: &'static str,
+    pub command: &'static str,
     data_dir: TempDir,
     /// They change at each restart, and are known once the node is ready.
     pub ports: Ports,

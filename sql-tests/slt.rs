@@ -4,7 +4,8 @@
 //! - `SLT=text` runs only the files whose path holds that text.
 //! - A file starts in an empty database that has the file's name.
 //! - NULL prints as `NULL` and the empty string as `(empty)`. Column type letters are not checked.
-//! - `onlyif fast` before a record leaves it out when fast paths are off, and `onlyif alone` on a cluster.
+//! - `onlyif fast` before a record leaves it out when fast paths are off, `onlyif alone` on a cluster, and
+//!   `onlyif spread` unless every query is spread over the backends.
 //! - The statement `RESTART` kills every node with `kill -9`, starts each on its folder and reconnects.
 
 use std::path::{Path, PathBuf};
@@ -83,7 +84,7 @@ fn run_file(
     let mut runner = Runner::new(move || {
         std::future::ready(target.connect().map(|client| Connection { client, target: target.clone() }))
     });
-    for (label, holds) in [("fast", mode.fast), ("alone", mode.shape == Shape::Alone)] {
+    for (label, holds) in [("fast", mode.fast), ("alone", mode.shape == Shape::Alone), ("spread", mode.spread)] {
         if holds {
             runner.add_label(label);
         }

@@ -2,7 +2,7 @@
 
 use super::{assert_says, assert_whole, await_column, await_replicas, await_three_voters, fill, listing};
 use crate::node::Node;
-use crate::process::wait_for;
+use crate::process::{Process, wait_for};
 use crate::server::{Server, Shape};
 
 #[test]
@@ -98,6 +98,11 @@ fn a_server_with_data_grows_into_a_cluster() {
     let (mut alone, mut client) = Server::with_database(Shape::Alone);
     fill(&mut client, "t", "");
     assert_eq!(alone.ports.rpc, 0);
+    let backend = listing(&mut client, "SHOW BACKENDS").remove(0);
+    assert_eq!([&backend["IP"], &backend["HeartbeatPort"], &backend["TabletNum"]], ["127.0.0.1", "", "6"]);
+    let id = &backend["BackendId"];
+    assert_says(&client.error(&format!("ALTER SYSTEM DROP BACKEND {id} FORCE")).message, "no live backend");
+    assert_says(&client.error(&format!("ALTER SYSTEM DROP FOLLOWER {id}")).message, "frontend");
     let mut founder = alone.frontends.remove(0);
     founder.respawn(&["--rpc-port", "0"]);
     founder.await_health();
@@ -124,4 +129,15 @@ fn a_backend_keeps_its_place_while_any_of_its_disks_is_left() {
     backend.respawn(&flags);
     backend.await_health();
     assert_eq!(backend.id, id);
+
+    // Nothing can be written under a file, as on a disk that has failed.
+    backend.process.kill();
+    backend.process = Process::spawn(&[&["be"], &flags[..]].concat(), &backend.data_dir().join("lock"));
+    backend.await_health();
+    assert_eq!(backend.id, id);
+    let mut client = founder.ports.client();
+    client.run("CREATE DATABASE test; USE test");
+    fill(&mut client, "t", "");
+    assert_whole(&mut client, "t");
+    assert_says(&listing(&mut client, "SHOW BACKENDS")[0]["ErrMsg"], "failed disks");
 }

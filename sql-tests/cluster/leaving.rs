@@ -94,6 +94,12 @@ fn wiped_nodes_join_as_new_members_in_place_of_the_old() {
         assert_ne!(node.id, old_id);
     };
     replace(&mut server.frontends[1]);
+    // It is healthy only once it votes.
+    assert!(
+        listing(&mut server.frontends[1].ports.client(), "SHOW FRONTENDS")
+            .iter()
+            .all(|row| row["Id"] != server.frontends[1].id || row["Role"] != "OBSERVER")
+    );
     replace(&mut server.backends[1]);
     for (sql, column, nodes) in
         [("SHOW FRONTENDS", "Id", &server.frontends), ("SHOW BACKENDS", "BackendId", &server.backends)]
@@ -107,4 +113,20 @@ fn wiped_nodes_join_as_new_members_in_place_of_the_old() {
         6
     );
     assert_whole(&mut server.frontends[1].ports.client_in("test"), "t");
+}
+
+#[test]
+fn a_server_goes_on_in_the_role_that_is_left_to_it() {
+    let mut server = Server::around(Node::start("serve", &["--rpc-port", "0"]), 3, 0);
+    let mut client = server.new_database("test");
+    fill(&mut client, "t", "");
+    await_three_voters(&mut client);
+    let both = &mut server.frontends[0];
+    client.run(&format!("ALTER SYSTEM DROP FOLLOWER {}", both.id));
+    both.process.failure();
+    both.command = "be";
+    both.respawn(&[]);
+    both.await_health();
+    wait_for("an answer", || client.try_run("SELECT sum(n) FROM t").ok());
+    assert_whole(&mut client, "t");
 }

@@ -120,3 +120,10 @@ fn a_folder_serves_only_the_node_that_it_names() {
     std::fs::remove_file(&path).unwrap();
     assert_says(&refusal("fe"), "no file `identity`");
 }
+
+#[test]
+fn a_password_with_no_secret_is_warned_of() {
+    let folder = TempDir::new().unwrap();
+    let node = Node::start("fe", &["--root-password-file", &write(&folder, "password", "open sesame")]);
+    assert_says(&node.process.stderr(), "--cluster-secret-file");
+}

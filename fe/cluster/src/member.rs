@@ -22,7 +22,7 @@ use crate::{IdentityFile, Role, directory};
 /// With no heartbeat for this long, a member searches for the leader.
 const SILENCE: Duration = HEARTBEAT_PERIOD.saturating_mul(3);
 const MOST_VOTERS: usize = 5;
-const VOTE_PATIENCE: Duration = Duration::from_secs(3);
+const VOTE_PATIENCE: Duration = Duration::from_secs(5);
 const VOTE_CHECK_PERIOD: Duration = Duration::from_millis(20);
 const INQUIRERS_KEPT: usize = 16;
 
@@ -72,7 +72,7 @@ impl Member {
             health: watch::Sender::new(Err(Error::new(ErrorKind::Unavailable, "this node is looking for its cluster"))),
         });
         let (network, this) = (&member.network, member.clone());
-        network.handle(move |_, inquire: Inquire| std::future::ready(Ok(this.whereabouts(inquire))));
+        network.handle(move |caller, inquire: Inquire| std::future::ready(this.whereabouts(caller, inquire)));
         let this = member.clone();
         network.handle(move |_, heartbeat: Heartbeat| std::future::ready(this.hear(heartbeat)));
         if let Some(catalog) = member.catalog.clone() {
@@ -87,6 +87,15 @@ impl Member {
 
     /// Ends only if this node must stop, and gives the reason.
     pub async fn run(&self, is_address_fixed: bool) -> Error {
+        // With no rpc port there is nobody to lose touch with, so an idle server need not wake.
+        if self.info.host_and_port().1.is_none()
+            && let Some(catalog) = &self.catalog
+        {
+            return tokio::select! {
+                reason = catalog.stopped() => reason,
+                Err(reason) = self.get_in_touch() => reason,
+            };
+        }
         let duties = async {
             let Some(catalog) = &self.catalog else {
                 self.missed_recovery.notified().await;
@@ -181,8 +190,12 @@ impl Member {
         catalog.snapshot().await?;
         // Once three new frontends are healthy, their operator takes it that one of them may be lost.
         let lacks_votes = || {
-            let frontends = catalog.current().frontends.len().min(MOST_VOTERS);
-            !self.identity.get().is_admitted && catalog.voters().len() + 1 < frontends + frontends % 2
+            let (state, voters) = (catalog.current(), catalog.voters());
+            let staying = || state.frontends.iter().filter(|(_, info)| !info.is_displaced).map(|(node, _)| node);
+            let (frontends, voting) =
+                (staying().count().min(MOST_VOTERS), staying().filter(|node| voters.contains(node)));
+            // The voters are the greatest odd number of them.
+            !self.identity.get().is_admitted && voting.count() + 1 < frontends + frontends % 2
         };
         let deadline = Instant::now() + VOTE_PATIENCE;
         while lacks_votes() && Instant::now() < deadline {
@@ -198,14 +211,13 @@ impl Member {
     /// Takes another node's count of recoveries. Gives false if that node has missed one, and must not be followed.
     pub(crate) fn note_recoveries(&self, heard: u64) -> Result<bool> {
         let known = self.recoveries();
-        if heard > known {
-            self.identity.change(|identity| identity.recoveries = heard)?;
-            match &self.catalog {
-                Some(catalog) if self.identity.get().is_admitted => catalog.hear_of_recoveries(heard),
-                None if self.has_served.load(Relaxed) => self.missed_recovery.notify_one(),
-                _ => {}
-            }
+        match &self.catalog {
+            // A newcomer's catalog is empty, and has missed nothing.
+            Some(catalog) if self.identity.get().is_admitted => catalog.hear_of_recoveries(heard),
+            None if heard > known && self.has_served.load(Relaxed) => self.missed_recovery.notify_one(),
+            _ => {}
         }
+        self.identity.change(|identity| identity.recoveries = identity.recoveries.max(heard))?;
         Ok(heard >= known)
     }
 
@@ -231,20 +243,25 @@ impl Member {
         Ok(recoveries)
     }
 
-    fn whereabouts(&self, inquire: Inquire) -> Whereabouts {
+    fn whereabouts(&self, caller: NodeId, inquire: Inquire) -> Result<Whereabouts> {
         if let Some(address) = inquire.frontend {
+            // Stored now, since this node may move too before a leader tells it.
+            self.identity.change(|identity| {
+                let listed = identity.frontends.iter_mut().filter(|(node, _)| *node == caller);
+                listed.for_each(|(_, known)| known.clone_from(&address));
+            })?;
             let mut inquirers = self.inquirers.lock();
             inquirers.retain(|known| *known != address);
             inquirers.push_front(address);
             inquirers.truncate(INQUIRERS_KEPT);
         }
-        Whereabouts {
+        Ok(Whereabouts {
             cluster: self.cluster_id(),
             recoveries: self.recoveries(),
             address: self.info.address.clone(),
             is_leader: self.is_leader(),
             catalog_version: self.catalog.as_ref().map_or(0, |catalog| catalog.current().version),
             leads: self.leads(),
-        }
+        })
     }
 }

@@ -38,7 +38,7 @@ impl Member {
             }
         }
         problems.sort();
-        Err(Error::new(ErrorKind::Unavailable, format!("no leader has taken this node in{}", problems.concat())))
+        Err(Error::new(ErrorKind::Unavailable, format!("this node is not in touch with a leader{}", problems.concat())))
     }
 
     fn first_leads(&self) -> Vec<String> {

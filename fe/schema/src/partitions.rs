@@ -51,6 +51,7 @@ fn unsuitable(column: &Column, method: &str) -> Error {
 pub(crate) struct PartitionPlanner<'a> {
     partitioning: &'a Partitioning,
     columns: Vec<&'a Column>,
+    table_properties: &'a [(String, String)],
     zone: TimeZone,
     /// Of the partitions that exist or are planned. `LESS THAN` starts where the range below it ends.
     upper_bounds: BTreeSet<Vec<Value>>,
@@ -64,6 +65,7 @@ impl<'a> PartitionPlanner<'a> {
         let mut planner = Self {
             partitioning: &table.partitioning,
             columns: table.partitioning.columns().iter().map(|&id| table.schema.column(id)).collect(),
+            table_properties: &table.properties,
             zone,
             upper_bounds: BTreeSet::new(),
             names: HashSet::new(),
@@ -80,7 +82,9 @@ impl<'a> PartitionPlanner<'a> {
                 PartitionDefinition::Bulk { start, end, step } => self.add_steps(start, end, *step)?,
                 PartitionDefinition::Single { name, if_not_exists, values, properties } => {
                     check_name("partition", name)?;
-                    check_properties(properties)?;
+                    // A partition is placed with its table, so it may only repeat what the table says of that.
+                    let mut own = properties.iter().filter(|property| !self.table_properties.contains(property));
+                    own.try_for_each(|property| check_properties(std::slice::from_ref(property)))?;
                     if !(*if_not_exists && self.names.contains(&name.to_lowercase())) {
                         let bounds =
                             self.bounds(values).map_err(|error| error.at(format_args!("partition '{name}'")))?;

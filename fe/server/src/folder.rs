@@ -19,26 +19,34 @@ pub struct Folders {
     pub fs: Arc<dyn FileSystem>,
     /// The data folder, then any further disks.
     dirs: Vec<PathBuf>,
+    /// On the first disk that works.
+    temporary: PathBuf,
     _locks: Vec<File>,
 }
 
 impl Folders {
-    /// Locks the folders, and empties the one for temporary files. A further disk may have failed.
-    pub fn claim(data_dir: &Path, disks: &[PathBuf]) -> Result<Self> {
+    /// Locks the folders, and empties the one for temporary files. Any but one that holds a catalog may have failed.
+    pub fn claim(data_dir: &Path, disks: &[PathBuf], has_catalog: bool) -> Result<Self> {
         let fs: Arc<dyn FileSystem> = Arc::new(DiskFileSystem);
-        let in_data_dir = |error: Error| error.at(format!("data folder {}", data_dir.display()));
-        let mut locks = vec![lock(&*fs, data_dir).map_err(in_data_dir)?];
-        for disk in disks {
-            match lock(&*fs, disk) {
-                Err(error) if error.kind == ErrorKind::Io => {}
-                locked => locks.push(locked.map_err(|error| error.at(format!("disk {}", disk.display())))?),
+        let dirs = [&[data_dir.to_owned()], disks].concat();
+        let (mut locks, mut temporary, mut failure) = (Vec::new(), None, None);
+        for (place, dir) in dirs.iter().enumerate() {
+            let claimed = lock(&*fs, dir).and_then(|lock| {
+                if temporary.is_none() {
+                    temporary = Some(empty_temporary(&*fs, dir)?);
+                }
+                Ok(lock)
+            });
+            let name = if place == 0 { "data folder" } else { "disk" };
+            match claimed.map_err(|error| error.at(format!("{name} {}", dir.display()))) {
+                Err(error) if error.kind == ErrorKind::Io && !(place == 0 && has_catalog) => {
+                    _ = failure.get_or_insert(error)
+                }
+                claimed => locks.push(claimed?),
             }
         }
-        let folders = Self { fs, dirs: [&[data_dir.to_owned()], disks].concat(), _locks: locks };
-        let temporary = folders.temporary();
-        let emptied = if temporary.exists() { std::fs::remove_dir_all(&temporary) } else { Ok(()) };
-        emptied.and_then(|()| folders.fs.create_dir_all(&temporary)).map_err(|error| in_data_dir(error.into()))?;
-        Ok(folders)
+        let temporary = temporary.ok_or_else(|| failure.expect("a folder that was not claimed has failed"))?;
+        Ok(Self { fs, dirs, temporary, _locks: locks })
     }
 
     pub fn catalog(&self) -> PathBuf {
@@ -50,7 +58,7 @@ impl Folders {
     }
 
     pub fn temporary(&self) -> PathBuf {
-        self.dirs[0].join(TEMPORARY)
+        self.temporary.clone()
     }
 
     pub fn stored_identity(&self) -> Result<Option<IdentityFile>> {
@@ -80,6 +88,15 @@ impl Folders {
         }
         Ok(file)
     }
+}
+
+fn empty_temporary(fs: &dyn FileSystem, dir: &Path) -> Result<PathBuf> {
+    let temporary = dir.join(TEMPORARY);
+    if temporary.exists() {
+        std::fs::remove_dir_all(&temporary)?;
+    }
+    fs.create_dir_all(&temporary)?;
+    Ok(temporary)
 }
 
 fn lock(fs: &dyn FileSystem, dir: &Path) -> Result<File> {

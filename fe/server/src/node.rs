@@ -66,7 +66,7 @@ impl Node {
     /// Returns once the ports are open. A new node first waits for a member to name the cluster.
     pub async fn start(options: NodeOptions) -> Result<Self> {
         options.check()?;
-        let folders = Folders::claim(&options.data_dir, &options.disks)?;
+        let folders = Folders::claim(&options.data_dir, &options.disks, options.role.is_frontend())?;
         let identity_file = folders.identity(&options)?;
         let network = Network::new(identity_file.get().node, identity_file.get().cluster, options.security.clone());
         let cluster = find_cluster(&network, &identity_file, &options.join).await?;

@@ -81,6 +81,11 @@ impl NodeOptions {
         if self.is_exposed() && self.security.secret.is_empty() {
             return refuse(format!("a node at {host} needs a cluster secret; give --cluster-secret-file"));
         }
+        if self.root_password.is_some() && self.security.secret.is_empty() {
+            tracing::warn!(
+                "with no --cluster-secret-file, any user of this machine can reach the data through the rpc port"
+            );
+        }
         Ok(())
     }
 }

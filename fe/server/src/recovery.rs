@@ -14,7 +14,7 @@ pub fn recover(data_dir: &Path) -> Result<String> {
     if !data_dir.is_dir() {
         return Err(no_frontend());
     }
-    let folders = Folders::claim(data_dir, &[])?;
+    let folders = Folders::claim(data_dir, &[], true)?;
     let file = folders.stored_identity()?.ok_or_else(no_frontend)?;
     let identity = file.get();
     let cluster = identity.cluster.filter(|_| identity.role.is_frontend()).ok_or_else(no_frontend)?;

@@ -45,7 +45,11 @@ pub async fn survey(frontend: &Frontend, state: &CatalogState, subject: &ShowSub
 /// Gives what was lost, if the statement is one that may lose data.
 pub async fn alter(frontend: &Frontend, action: SystemAction, names: &[String]) -> Result<Option<RecordBatch>> {
     let Frontend { catalog, writer, .. } = frontend;
-    let nodes = find_nodes(&*catalog.snapshot().await?, action, names)?;
+    let state = catalog.snapshot().await?;
+    let nodes = find_nodes(&state, action, names)?;
+    let live: Vec<_> = state.backends.keys().copied().filter(|node| state.is_live_backend(*node)).collect();
+    // It would pin the files that a recovery releases.
+    drop(state);
     let mut report = None;
     match action {
         SystemAction::AddBackend | SystemAction::AddFrontend => {}
@@ -58,6 +62,9 @@ pub async fn alter(frontend: &Frontend, action: SystemAction, names: &[String]) 
             }
         }
         SystemAction::DropBackend { force } => {
+            if !live.is_empty() && live.iter().all(|node| nodes.contains(node)) {
+                return Err(Error::invalid("no live backend would be left; add one first"));
+            }
             if force {
                 report = Some(loss_report(&writer.recover(&nodes).await?)?);
             }

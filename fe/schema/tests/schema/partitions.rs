@@ -95,7 +95,8 @@ async fn bad_partitions() {
 #[tokio::test]
 async fn adding_and_dropping() {
     let server = Server::start().await;
-    server.run(&format!("{TABLE} PARTITION BY RANGE (n) (START (0) END (30) EVERY (10))")).await;
+    let partitioning = "PARTITION BY RANGE (n) (START (0) END (30) EVERY (10))";
+    server.run(&format!("{TABLE} {partitioning} PROPERTIES ('replication_num' = '1')")).await;
     for change in [
         "DROP PARTITION P10",
         "DROP PARTITION IF EXISTS p10",
@@ -110,6 +111,8 @@ async fn adding_and_dropping() {
         ["p0|[(0), (10))", "gap|[(10), (15))", "p20|[(20), (30))", "p30|[(30), (40))"]
     );
     server.refuses("ALTER TABLE t ADD PARTITION x VALUES LESS THAN (25)", "overlap").await;
+    let more_replicas = "ALTER TABLE t ADD PARTITION x VALUES LESS THAN (50) ('replication_num' = '2')";
+    server.refuses(more_replicas, "'replication_num' is not supported").await;
     server.refuses("ALTER TABLE t DROP PARTITION x", "Unknown partition 'x'").await;
     server.refuses("TRUNCATE TABLE t PARTITION (p0, x)", "Unknown partition 'x'").await;
     server.run("CREATE TABLE plain (a INT)").await;
