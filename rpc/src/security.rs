@@ -38,7 +38,10 @@ impl Tls {
         certificates(authority)?.into_iter().try_for_each(|root| roots.add(root)).map_err(unusable(authority))?;
         let (roots, chain) = (Arc::new(roots), certificates(certificate)?);
         let private = PrivateKeyDer::from_pem_file(key).map_err(unusable(key))?;
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but the other provider is a second build")]
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but the other provider is a second build"
+        )]
         let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build();
         let server = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();

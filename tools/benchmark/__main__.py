@@ -139,7 +139,8 @@ def run_suite(suite: suites.Suite, binary: Path, options: argparse.Namespace) ->
             name: {number: (text, reference_answer(text, reference.run_with_names)) for number, text in texts.items()}
             for name, texts in chosen.items()
         }
-    measured = [measure(engine, load_seconds[engine.store], sets, options.runs) for engine in engines]
+    groups = [engines] if options.scaling else [[engine] for engine in engines]
+    measured = [results for group in groups for results in measure(group, load_seconds, sets, options.runs)]
     for name in sets:
         print_report(f"{suite.label} {name}", [by_set[name] for by_set in measured])
         if options.scaling:

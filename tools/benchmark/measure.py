@@ -5,6 +5,7 @@ import json
 import shutil
 import statistics
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal
 
@@ -59,20 +60,38 @@ def ensure_loaded(engine: Engine, reload: bool) -> float:
     return seconds
 
 
-def measure(engine: Engine, load_seconds: float, sets: dict[str, Queries], runs: int) -> dict[str, Results]:
-    """Starts the engine once for all the sets."""
-    note(f"Timing {engine.name}")
-    restart_seconds = None
-    start = time.perf_counter()
-    with engine:
-        if isinstance(engine, Staffa):
-            engine.over_mysql(f"SELECT * FROM {engine.suite.tables[0].name} LIMIT 1")
-            restart_seconds = time.perf_counter() - start
-        engine.settle()
-        times = {name: time_queries(engine, queries, runs) for name, queries in sets.items()}
-        bytes_on_disk = engine.bytes_on_disk()
-        note_peak_memory(engine)
-    return {name: Results(engine, load_seconds, bytes_on_disk, restart_seconds, times[name]) for name in sets}
+def measure(
+    engines: list[Engine], load_seconds: dict[str, float], sets: dict[str, Queries], runs: int
+) -> list[dict[str, Results]]:
+    """Starts the engines once for all the sets. They take turns at each query, so a slow spell falls on all alike."""
+    note(f"Timing {', '.join(engine.name for engine in engines)}")
+    with ExitStack() as running:
+        restarts = [start(engine, running) for engine in engines]
+        times: list[dict[str, dict[int, float | Fault]]] = [{name: {} for name in sets} for _ in engines]
+        for name, queries in sets.items():
+            for number, (query, answer) in queries.items():
+                for engine, own in zip(engines, times, strict=True):
+                    own[name][number] = try_query(engine, query, answer, runs)
+        for engine in engines:
+            note_peak_memory(engine)
+        return [
+            {
+                name: Results(engine, load_seconds[engine.store], engine.bytes_on_disk(), restart, own[name])
+                for name in sets
+            }
+            for engine, restart, own in zip(engines, restarts, times, strict=True)
+        ]
+
+
+def start(engine: Engine, running: ExitStack) -> float | None:
+    """For Staffa, returns the seconds until its first answer."""
+    restart_seconds, began = None, time.perf_counter()
+    running.enter_context(engine)
+    if isinstance(engine, Staffa):
+        engine.over_mysql(f"SELECT * FROM {engine.suite.tables[0].name} LIMIT 1")
+        restart_seconds = time.perf_counter() - began
+    engine.settle()
+    return restart_seconds
 
 
 def note_peak_memory(engine: Engine) -> None:
@@ -81,16 +100,13 @@ def note_peak_memory(engine: Engine) -> None:
         note(f"Peak resident memory in MB: {', '.join(peaks)}")
 
 
-def time_queries(engine: Engine, queries: Queries, runs: int) -> dict[int, float | Fault]:
-    times: dict[int, float | Fault] = {}
-    for number, (query, answer) in queries.items():
-        try:
-            times[number] = time_query(engine, query, answer, runs)
-        except Exception as error:
-            times[number] = Fault("failed", str(error))
-            # The failure may have taken the connection or the server with it.
-            engine.restart()
-    return times
+def try_query(engine: Engine, query: str, answer: Answer, runs: int) -> float | Fault:
+    try:
+        return time_query(engine, query, answer, runs)
+    except Exception as error:
+        # The failure may have taken the connection or the server with it.
+        engine.restart()
+        return Fault("failed", str(error))
 
 
 def time_query(engine: Engine, query: str, answer: Answer, runs: int) -> float | Fault:

@@ -44,7 +44,7 @@ pub struct Node {
     network: Arc<Network>,
     member: Arc<Member>,
     frontend: Option<Arc<Frontend>>,
-    /// Was a member before this start, and needs others to be up.
+    /// Was a member before this start, and may need others to be up.
     is_rejoining: bool,
     /// The leader has taken it in, and its flags are stored.
     is_settled: watch::Sender<bool>,
@@ -104,14 +104,15 @@ impl Node {
             Ok::<_, Error>(Frontend::new(catalog, member.clone(), writer, engine, options.is_exposed()))
         });
         let frontend = frontend.transpose()?;
-        let is_only_frontend = identity.frontends.iter().all(|(node, _)| *node == identity.node);
+        // The identity may not list a frontend that joined just before this one stopped.
+        let is_rejoining = identity.is_admitted && options.rpc_port.is_some();
         let mut node = Self {
             addresses,
             options,
             network,
             member,
             frontend,
-            is_rejoining: identity.is_admitted && !is_only_frontend,
+            is_rejoining,
             is_settled: watch::Sender::new(false),
             listeners: JoinSet::new(),
             queries,

@@ -89,9 +89,9 @@ fn pack_integers(values: &[i64], out: &mut Vec<u8>) {
     out.extend(min.to_ne_bytes());
     match max.abs_diff(min) {
         0 => out.push(0),
-        ..=0xff => narrow(values, min, |distance| distance as u8, out),
-        ..=0xffff => narrow(values, min, |distance| distance as u16, out),
-        ..=0xffff_ffff => narrow(values, min, |distance| distance as u32, out),
+        1..=0xff => narrow(values, min, |distance| distance as u8, out),
+        0x100..=0xffff => narrow(values, min, |distance| distance as u16, out),
+        0x1_0000..=0xffff_ffff => narrow(values, min, |distance| distance as u32, out),
         _ => narrow(values, min, |distance| distance, out),
     }
 }
