@@ -222,7 +222,7 @@ impl Compiler<'_> {
             }
             for &(slot, key) in plan.keys.iter().filter(|_| plan.nulls == NullKeys::NeverMatch) {
                 let keys = match build.layout.shape(key).kind {
-                    Kind::Int { min, max } => KeySet::new(build.column(key).ints(), min, max, self.execution.nodes()),
+                    Kind::Int { min, max } => KeySet::new(build.column(key).ints(), min, max),
                     Kind::Wide if is_shared => KeySet::everything(),
                     _ => continue,
                 };

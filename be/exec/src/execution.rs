@@ -101,13 +101,6 @@ impl Execution {
         }
     }
 
-    /// How many nodes run the program. Each has every so many keys of a range, so its keys count for that many when
-    /// a bitmap over the range is weighed against hashing.
-    pub(crate) fn nodes(&self) -> usize {
-        const MAX_COUNTED: usize = 4;
-        self.mesh.as_ref().map_or(1, |mesh| mesh.size().min(MAX_COUNTED))
-    }
-
     pub fn backends(&self) -> Option<&Arc<dyn Backends>> {
         if let Data::Elsewhere(backends) = &self.data { Some(backends) } else { None }
     }

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::fragment::{Failure, Fragment, Message, Task};
 use super::mesh::lost;
-use super::packing::unpack;
+use super::packing::{Known, unpack};
 use super::{encode, transport};
 use crate::arrays::to_record_batch;
 use crate::execution::{Execution, cancelled};
@@ -55,7 +55,7 @@ pub fn run_fragments(
         match message {
             _ if is_done[place] => {}
             Some(Ok(Message::Data { bytes, .. })) => {
-                unpack(&bytes, &mut |batch| emit(to_record_batch(&batch, &program.output_schema)?))?;
+                unpack(&bytes, &Known::default(), &mut |batch| emit(to_record_batch(&batch, &program.output_schema)?))?;
             }
             Some(Ok(Message::Done(observed))) => {
                 is_done[place] = true;

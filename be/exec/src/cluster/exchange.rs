@@ -7,31 +7,22 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use staffa_common::partition::{bucket_hash, bucket_hash_bytes, bucket_hash_int};
 use staffa_common::{Result, Value};
 
 use super::Mesh;
 use super::fragment::Message;
-use super::packing::{MESSAGE_BYTES, pack, unpack};
+use super::outline::agree_on_shapes;
+use super::packing::{Known, MESSAGE_BYTES, pack, unpack};
 use crate::memory::Charge;
 use crate::pipeline::{Emit, Feed, Layout, Operator, Pipeline, Source};
 use crate::plan::{Route, Slot};
 use crate::scan::{KeySet, RuntimeFilter, RuntimeTest};
 use crate::simd::set_rows;
-use crate::vector::{Batch, Kind, Shape, Values, Vector};
+use crate::vector::{Batch, Values, Vector};
 
 /// A larger filter costs more to send than it is likely to save.
 const MAX_SHARED_FILTER_BYTES: usize = 8 << 20;
-
-/// What holds for the rows that one node will send. Kernels above the exchange are chosen by the union of all.
-#[derive(Serialize, Deserialize)]
-struct Outline {
-    /// Each column's range if it is a 64-bit integer, and whether it has NULLs.
-    columns: Vec<(Option<(i64, i64)>, bool)>,
-    max_rows: u64,
-    is_filtered: bool,
-}
 
 struct Exchange {
     mesh: Arc<Mesh>,
@@ -41,6 +32,7 @@ struct Exchange {
     keys: Vec<usize>,
     sent: Vec<usize>,
     layout: Layout,
+    known: Known,
     /// For each node, batches that do not yet fill a message.
     unsent: Vec<Mutex<Vec<u8>>>,
 }
@@ -61,22 +53,7 @@ pub fn exchange(mesh: &Arc<Mesh>, mut pipeline: Pipeline, route: &Route, needed:
     };
     let sent = pipeline.layout.positions(needed.iter().copied());
     pipeline.layout = pipeline.layout.select(&sent);
-    let columns = pipeline.layout.0.iter().map(|(_, shape)| (shape.range(), shape.nullable)).collect();
-    let own = Outline { columns, max_rows: pipeline.max_rows, is_filtered: pipeline.is_filtered };
-    for theirs in
-        mesh.tell::<Outline>(&own, |place| receives(route, place))?.iter().filter(|theirs| theirs.max_rows > 0)
-    {
-        for ((_, shape), &(range, nullable)) in pipeline.layout.0.iter_mut().zip(&theirs.columns) {
-            let kind = match (range, &shape.kind) {
-                (Some((min, max)), _) => Kind::Int { min, max },
-                (None, Kind::Text(_)) => Kind::Text(None),
-                (None, _) => Kind::Wide,
-            };
-            *shape = shape.union(&Shape { data_type: shape.data_type, kind, nullable });
-        }
-        pipeline.max_rows = pipeline.max_rows.saturating_add(theirs.max_rows);
-        pipeline.is_filtered |= theirs.is_filtered;
-    }
+    let known = agree_on_shapes(mesh, &mut pipeline, |place| receives(route, place))?;
     let exchange = Arc::new(Exchange {
         mesh: mesh.clone(),
         round: mesh.begin_round(),
@@ -84,6 +61,7 @@ pub fn exchange(mesh: &Arc<Mesh>, mut pipeline: Pipeline, route: &Route, needed:
         keys,
         sent,
         layout: pipeline.layout.clone(),
+        known,
         unsent: (0..mesh.size()).map(|_| Mutex::default()).collect(),
     });
     pipeline.push(Scatter(exchange.clone()));
@@ -101,7 +79,9 @@ impl Exchange {
         if batch.rows == 0 || to.is_empty() {
             return Ok(());
         }
-        pack(batch, &mut |packed| to.iter().try_for_each(|&place| self.append(place, &packed, MESSAGE_BYTES)))
+        pack(batch, &self.known, &mut |packed| {
+            to.iter().try_for_each(|&place| self.append(place, &packed, MESSAGE_BYTES))
+        })
     }
 
     /// Sends what waits for a node once there are `enough` bytes.
@@ -120,7 +100,7 @@ impl Exchange {
         while receives(&self.route, self.mesh.place)
             && let Some(bytes) = self.mesh.receive(self.round, waits)?
         {
-            unpack(&bytes, &mut |batch| emit(self.layout.hold(batch)))?;
+            unpack(&bytes, &self.known, &mut |batch| emit(self.layout.hold(batch)))?;
         }
         Ok(())
     }

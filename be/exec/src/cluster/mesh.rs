@@ -76,7 +76,7 @@ impl Mesh {
         }
     }
 
-    pub(crate) fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         self.nodes.len()
     }
 

@@ -9,6 +9,7 @@ mod client;
 mod exchange;
 mod fragment;
 mod mesh;
+mod outline;
 mod packing;
 mod transport;
 mod worker;

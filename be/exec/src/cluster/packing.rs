@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{BinaryViewArray, LargeBinaryArray};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
+use foldhash::HashMap;
 use staffa_common::{Error, Result};
 use staffa_segment::Dictionary;
 
@@ -21,17 +22,36 @@ const FLOAT: u8 = 2;
 /// Each row's own text.
 const TEXT: u8 = 3;
 const CODED_TEXT: u8 = 4;
+/// Codes into a dictionary that the receiver has.
+const KNOWN_TEXT: u8 = 5;
+
+/// The dictionaries that were sent ahead of the rows, under names that all nodes agree on.
+#[derive(Default)]
+pub struct Known {
+    /// By the id that a dictionary has on this node.
+    pub names: HashMap<u64, u64>,
+    pub named: HashMap<u64, Arc<Dictionary>>,
+}
+
+pub fn pack_dictionary(dictionary: &Dictionary, out: &mut Vec<u8>) {
+    out.extend((dictionary.entries() as u32).to_ne_bytes());
+    pack_text(&Vec::from_iter(0..dictionary.entries() as u32), dictionary, out);
+}
+
+pub fn unpack_dictionary(bytes: &[u8]) -> Result<Arc<Dictionary>> {
+    Reader(bytes).dictionary()
+}
 
 /// Gives the batch to `take` in one or more pieces, which can be laid end to end with any others.
-pub fn pack(batch: &Batch, take: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
+pub fn pack(batch: &Batch, known: &Known, take: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
     if batch.rows > 1 && batch.columns.iter().map(text_bytes).sum::<usize>() > MAX_TEXT_BYTES {
         let half = batch.rows / 2;
-        pack(&batch.slice(0, half), take)?;
-        return pack(&batch.slice(half, batch.rows - half), take);
+        pack(&batch.slice(0, half), known, take)?;
+        return pack(&batch.slice(half, batch.rows - half), known, take);
     }
     let mut out = Vec::with_capacity(batch.rows * batch.columns.len() * 4 + 64);
     out.extend(cast_slice::<u32, u8>(&[batch.rows as u32, batch.columns.len() as u32]));
-    batch.columns.iter().for_each(|column| pack_column(column, &mut out));
+    batch.columns.iter().for_each(|column| pack_column(column, known, &mut out));
     take(out)
 }
 
@@ -44,7 +64,7 @@ fn text_bytes(column: &Vector) -> usize {
     codes.iter().map(|&code| length(dictionary, code) as usize).sum()
 }
 
-fn pack_column(column: &Vector, out: &mut Vec<u8>) {
+fn pack_column(column: &Vector, known: &Known, out: &mut Vec<u8>) {
     let nulls = column.nulls.as_ref().filter(|nulls| nulls.null_count() > 0);
     out.push(nulls.is_some().into());
     nulls.iter().for_each(|nulls| out.extend(&nulls.inner().sliced()[..nulls.len().div_ceil(8)]));
@@ -59,19 +79,27 @@ fn pack_column(column: &Vector, out: &mut Vec<u8>) {
             tagged(INT, &[]);
             pack_integers(values, out);
         }
+        Values::Text(codes, dictionary) if known.names.contains_key(&dictionary.id()) => {
+            tagged(KNOWN_TEXT, &known.names[&dictionary.id()].to_ne_bytes());
+            pack_codes(codes, out);
+        }
         Values::Text(codes, dictionary)
             if dictionary.entries() * 2 <= codes.len()
                 && dictionary.values().total_buffer_bytes_used() <= MAX_TEXT_BYTES =>
         {
-            tagged(CODED_TEXT, &(dictionary.entries() as u32).to_ne_bytes());
-            pack_text(&Vec::from_iter(0..dictionary.entries() as u32), dictionary, out);
-            pack_integers(&Vec::from_iter(codes.iter().map(|&code| i64::from(code))), out);
+            tagged(CODED_TEXT, &[]);
+            pack_dictionary(dictionary, out);
+            pack_codes(codes, out);
         }
         Values::Text(codes, dictionary) => {
             tagged(TEXT, &[]);
             pack_text(codes, dictionary, out);
         }
     }
+}
+
+fn pack_codes(codes: &[u32], out: &mut Vec<u8>) {
+    pack_integers(&Vec::from_iter(codes.iter().map(|&code| i64::from(code))), out);
 }
 
 fn pack_text(codes: &[u32], dictionary: &Dictionary, out: &mut Vec<u8>) {
@@ -96,11 +124,11 @@ fn pack_integers(values: &[i64], out: &mut Vec<u8>) {
     }
 }
 
-pub fn unpack(bytes: &[u8], emit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
+pub fn unpack(bytes: &[u8], known: &Known, emit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
     let mut reader = Reader(bytes);
     while !reader.0.is_empty() {
         let (rows, columns) = (reader.value::<u32>()? as usize, reader.value::<u32>()?);
-        emit(Batch { rows, columns: (0..columns).map(|_| reader.column(rows)).collect::<Result<_>>()? })?;
+        emit(Batch { rows, columns: (0..columns).map(|_| reader.column(rows, known)).collect::<Result<_>>()? })?;
     }
     Ok(())
 }
@@ -124,7 +152,7 @@ impl<'a> Reader<'a> {
         self.bytes(count * size_of::<T>()).map(pod_collect_to_vec)
     }
 
-    fn column(&mut self, rows: usize) -> Result<Vector> {
+    fn column(&mut self, rows: usize, known: &Known) -> Result<Vector> {
         let nulls = (self.value::<u8>()? == 1).then(|| self.bytes(rows.div_ceil(8))).transpose()?;
         let nulls = nulls.map(|bits| NullBuffer::new(BooleanBuffer::new(Buffer::from(bits), 0, rows)));
         let values = match self.value()? {
@@ -132,14 +160,21 @@ impl<'a> Reader<'a> {
             WIDE => Values::Wide(self.values(rows)?.into()),
             FLOAT => Values::Float(self.values(rows)?.into()),
             TEXT => identity_coded(self.text(rows)?),
-            CODED_TEXT => {
-                let entries = self.value::<u32>()? as usize;
-                let dictionary = Arc::new(Dictionary::new(self.text(entries)?, false));
+            tag @ (CODED_TEXT | KNOWN_TEXT) => {
+                let dictionary = match tag {
+                    CODED_TEXT => self.dictionary()?,
+                    _ => known.named.get(&self.value()?).ok_or_else(garbled)?.clone(),
+                };
                 Values::Text(self.integers(rows)?.into_iter().map(|code| code as u32).collect(), dictionary)
             }
             _ => return Err(garbled()),
         };
         Ok(Vector { values, nulls })
+    }
+
+    fn dictionary(&mut self) -> Result<Arc<Dictionary>> {
+        let entries = self.value::<u32>()? as usize;
+        Ok(Arc::new(Dictionary::new(self.text(entries)?, false)))
     }
 
     fn text(&mut self, rows: usize) -> Result<BinaryViewArray> {

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fragment::{Failure, Inquiry, Message, Task};
 use super::mesh::lost;
-use super::packing::{MESSAGE_BYTES, pack};
+use super::packing::{Known, MESSAGE_BYTES, pack};
 use super::transport::{self, Messages};
 use super::{Mesh, decode};
 use crate::compile::run_here;
@@ -162,6 +162,8 @@ fn send_rows(program: &Program, execution: &Arc<Execution>, emit: &mut dyn FnMut
             emit(Message::Data { round: 0, bytes: std::mem::take(&mut unsent).into() })
         }
     };
-    run_here(program, execution, None, &mut |batch| pack(&batch, &mut |packed| append(&packed, MESSAGE_BYTES)))?;
+    run_here(program, execution, None, &mut |batch| {
+        pack(&batch, &Known::default(), &mut |packed| append(&packed, MESSAGE_BYTES))
+    })?;
     append(&[], 1)
 }

@@ -51,7 +51,7 @@ impl JoinIndex {
         let shapes: Vec<_> = keys.iter().map(|&slot| build.layout.shape(slot)).collect();
         let encoder = KeyEncoder::new(&shapes, Purpose::Join { null_is_key }, budget)?;
         let count = build.rows.rows;
-        let dense_domain = encoder.domain().filter(|&domain| is_dense(domain, count * execution.nodes()));
+        let dense_domain = encoder.domain().filter(|&domain| is_dense(domain, count));
         let numbering_bytes = dense_domain.map_or(count * (16 + encoder.words() * 8), |domain| domain as usize / 4);
         let charge = Charge::of(budget, numbering_bytes + count * (16 + encoder.words() * 8))?;
 
@@ -164,7 +164,7 @@ pub fn index_on_one_key(build: &Relation, keys: &[Slot], execution: &Execution) 
     let spans = keys.iter().enumerate().filter_map(|(key, &slot)| Some((key, build.layout.shape(slot).range()?)));
     let usable = spans
         .map(|(key, (min, max))| (key, max.abs_diff(min)))
-        .filter(|&(_, span)| is_dense(span, rows * execution.nodes()) && span >= rows as u64 / MAX_MATCHES);
+        .filter(|&(_, span)| is_dense(span, rows) && span >= rows as u64 / MAX_MATCHES);
     let Some((key, _)) = usable.max_by_key(|&(_, span)| span).filter(|_| keys.len() > 1 && rows > CACHED_ROWS) else {
         return Ok(None);
     };

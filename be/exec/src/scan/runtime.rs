@@ -56,9 +56,9 @@ pub struct KeySet {
 }
 
 impl KeySet {
-    /// Every key must lie in `min..=max`. Each counts for `weight` towards a bitmap.
-    pub fn new(keys: &[i64], min: i64, max: i64, weight: usize) -> Self {
-        let mut set = Self::empty(keys.len(), min, max, weight);
+    /// Every key must lie in `min..=max`.
+    pub fn new(keys: &[i64], min: i64, max: i64) -> Self {
+        let mut set = Self::empty(keys.len(), min, max);
         keys.iter().for_each(|&key| set.insert(key));
         set
     }
@@ -67,9 +67,9 @@ impl KeySet {
         Self { min: i64::MIN, max: i64::MAX, words: vec![u64::MAX], is_bitmap: false, keys: 1 }
     }
 
-    fn empty(keys: usize, min: i64, max: i64, weight: usize) -> Self {
+    fn empty(keys: usize, min: i64, max: i64) -> Self {
         let span = max.abs_diff(min);
-        let is_bitmap = span < FREE_BITMAP_BITS.max((keys * weight) as u64 * BITMAP_BITS_PER_KEY);
+        let is_bitmap = span < FREE_BITMAP_BITS.max(keys as u64 * BITMAP_BITS_PER_KEY);
         // A bitmap ends in a word of zeros, to which keys out of range are clamped.
         let words = if is_bitmap { span as usize / 64 + 2 } else { bloom_words(keys) };
         Self { min, max, words: vec![0; words], is_bitmap, keys }
@@ -87,7 +87,7 @@ impl KeySet {
     pub fn union(sets: &[&Self]) -> Self {
         let sets: Vec<&Self> = sets.iter().copied().filter(|set| set.keys > 0).collect();
         let (min, max) = (sets.iter().map(|set| set.min).min(), sets.iter().map(|set| set.max).max());
-        let mut all = Self::empty(sets.iter().map(|set| set.keys).sum(), min.unwrap_or(0), max.unwrap_or(0), 1);
+        let mut all = Self::empty(sets.iter().map(|set| set.keys).sum(), min.unwrap_or(0), max.unwrap_or(0));
         // A Bloom filter's keys cannot be listed, but it can be repeated to fill a longer one.
         if let Some(words) = sets.iter().filter(|set| !set.is_bitmap).map(|set| set.words.len()).max() {
             (all.words, all.is_bitmap) = (vec![0; words.max(bloom_words(all.keys))], false);

@@ -229,7 +229,7 @@ fn code_test(kernel: &Kernel, part: &Part, meta: &ColumnMeta) -> Result<Option<T
         if is_run {
             Test::Ranges([(first, last)].into())
         } else {
-            Test::Keys(Arc::new(KeySet::new(&codes, first, last, 1)), None)
+            Test::Keys(Arc::new(KeySet::new(&codes, first, last)), None)
         }
     }))
 }
