@@ -69,6 +69,11 @@ impl Error {
         Self::new(ErrorKind::Internal, format!("internal error: {message}"))
     }
 
+    /// Whether another replica might do better. Other errors come from the data, and every replica would repeat them.
+    pub fn is_replica_fault(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Io | ErrorKind::Corrupt | ErrorKind::Timeout)
+    }
+
     /// Puts the place where the error arose before its message.
     pub fn at(self, place: impl Display) -> Self {
         Self::new(self.kind, format!("{place}: {}", self.message))

@@ -12,6 +12,7 @@ use staffa_common::partition::{Distribution, Partition, Partitioning};
 use staffa_common::schema::TableSchema;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_storage::Storage;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Mesh;
@@ -115,6 +116,11 @@ impl Execution {
     pub fn check_cancelled(&self) -> Result<()> {
         if self.cancellation.is_cancelled() { Err(cancelled()) } else { Ok(()) }
     }
+}
+
+/// Blocks until `work` ends or the query is cancelled.
+pub fn wait<T>(runtime: &Handle, cancellation: &CancellationToken, work: impl Future<Output = T>) -> Result<T> {
+    runtime.block_on(cancellation.run_until_cancelled(work)).ok_or_else(cancelled)
 }
 
 pub fn cancelled() -> Error {

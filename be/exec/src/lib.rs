@@ -38,7 +38,9 @@ pub use aggregate::sum_overflow;
 pub use arrays::{scalar_of, sql_type};
 pub use call::{Recipe, scalar_call};
 pub use cluster::{Failure, Fragment, Fragments, Inquiry, run_fragments};
-pub use execution::{Backends, Data, Execution, Held, Share, TableSnapshot, cancelled, from_datafusion, to_datafusion};
+pub use execution::{
+    Backends, Data, Execution, Held, Share, TableSnapshot, cancelled, from_datafusion, to_datafusion, wait,
+};
 pub use explain::{Profile, describe_expr};
 pub use memory::MemoryBudget;
 pub use node::{PipelineExec, blocking_stream, operator_stream};

@@ -22,7 +22,7 @@ use tokio::runtime::Handle;
 
 use crate::arrays::{to_vector, unshared};
 use crate::compile::run;
-use crate::execution::{Execution, cancelled, from_datafusion, to_datafusion};
+use crate::execution::{Execution, cancelled, from_datafusion, to_datafusion, wait};
 use crate::pipeline::{Emit, Layout, Pipeline, Source};
 use crate::plan::{Expr, Program, Slot};
 use crate::vector::Batch;
@@ -147,9 +147,7 @@ impl StockInputs {
     pub fn read(&self, index: usize, execution: &Execution, emit: EmitArrow) -> Result<()> {
         let _entered = self.runtime.enter();
         let mut stream = execute_stream(self.plans[index].clone(), self.context.clone()).map_err(from_datafusion)?;
-        while let Some(batch) =
-            self.runtime.block_on(execution.cancellation.run_until_cancelled(stream.next())).ok_or_else(cancelled)?
-        {
+        while let Some(batch) = wait(&self.runtime, &execution.cancellation, stream.next())? {
             emit(batch.map_err(from_datafusion)?)?;
         }
         Ok(())

@@ -14,7 +14,7 @@ use staffa_common::ids::TableId;
 use staffa_common::session::Parameter;
 use staffa_common::{Error, Result, Value};
 use staffa_exec::{
-    Data, Execution, Held, MemoryBudget, Profile, Share, blocking_stream, cancelled, from_datafusion, thread_count,
+    Data, Execution, Held, MemoryBudget, Profile, Share, blocking_stream, from_datafusion, thread_count, wait,
 };
 use staffa_parser::sqlparser::ast::{Expr, Query};
 use staffa_rpc::Network;
@@ -207,9 +207,7 @@ impl Engine {
             execute_stream(plan, Arc::new(TaskContext::from(&self.stock).with_runtime(environment.build_arc()?)))
         };
         let mut batches = self.runtime.block_on(start).map_err(from_datafusion)?;
-        while let Some(batch) =
-            self.runtime.block_on(execution.cancellation.run_until_cancelled(batches.next())).ok_or_else(cancelled)?
-        {
+        while let Some(batch) = wait(&self.runtime, &execution.cancellation, batches.next())? {
             emit(batch.map_err(from_datafusion)?)?;
         }
         Ok(())

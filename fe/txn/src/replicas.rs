@@ -45,15 +45,10 @@ struct Unattended {
 /// The error of a write that a fault kept from a majority. A lone replica's fault speaks for itself.
 fn no_majority(shard: &Shard, fault: Error) -> Error {
     let replicas = shard.replicas.len();
-    if replicas == 1 || !is_replica_fault(&fault) {
+    if replicas == 1 || !fault.is_replica_fault() {
         return fault;
     }
     Error::new(ErrorKind::Unavailable, fault.at(format_args!("no majority of {replicas} replicas took the write")))
-}
-
-/// Whether another replica might do better. Other errors come from the data, and every replica would repeat them.
-fn is_replica_fault(error: &Error) -> bool {
-    matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Io | ErrorKind::Corrupt | ErrorKind::Timeout)
 }
 
 impl Backends {
@@ -108,7 +103,7 @@ impl Backends {
             let attempt = async {
                 let outcome = call(node).await;
                 if let (Err(error), Some(needs)) = (&outcome, needs)
-                    && is_replica_fault(error)
+                    && error.is_replica_fault()
                     && shard.replicas.len() > 1
                     && self.mend(node, shard, needs.files().collect(), error.kind == ErrorKind::Corrupt).await.is_ok()
                 {
@@ -119,7 +114,7 @@ impl Backends {
             let patience = if place < order.nodes.len() { order.patience } else { Duration::MAX };
             let Ok(outcome) = timeout(patience, attempt).await else { continue };
             match outcome {
-                Err(error) if is_replica_fault(&error) => failure = error,
+                Err(error) if error.is_replica_fault() => failure = error,
                 outcome => return outcome,
             }
         }
@@ -211,7 +206,7 @@ impl Backends {
             waiting.retain(|&other| other != node);
             match outcome {
                 Ok(reply) => _ = (replies.insert(node, reply), answered.push(node)),
-                Err(error) if is_replica_fault(&error) => fault = error,
+                Err(error) if error.is_replica_fault() => fault = error,
                 Err(error) => return Err(error),
             }
         }

@@ -11,7 +11,7 @@ use super::mesh::lost;
 use super::packing::{Known, unpack};
 use super::{encode, transport};
 use crate::arrays::to_record_batch;
-use crate::execution::{Execution, cancelled};
+use crate::execution::{Execution, cancelled, wait};
 use crate::explain::Profile;
 use crate::node::EmitArrow;
 use crate::plan::Program;
@@ -43,15 +43,12 @@ pub fn run_fragments(
         // `None` stands for the end of the stream.
         Ok::<_, Failure>((held, messages.map(Some).chain(futures::stream::iter([None])).map(move |own| (place, own))))
     };
-    let started = runtime.block_on(
-        execution.cancellation.run_until_cancelled(try_join_all(fragments.into_iter().enumerate().map(start))),
-    );
+    let started = wait(runtime, &execution.cancellation, try_join_all(fragments.into_iter().enumerate().map(start)))??;
     // Other backends may still read from one that is done, so every task is held to the end.
-    let (_held, streams): (Vec<_>, Vec<_>) = started.ok_or_else(cancelled)??.into_iter().unzip();
+    let (_held, streams): (Vec<_>, Vec<_>) = started.into_iter().unzip();
     let (mut messages, mut is_done) = (select_all(streams), vec![false; nodes.len()]);
     while is_done.contains(&false) {
-        let next = runtime.block_on(execution.cancellation.run_until_cancelled(messages.next()));
-        let (place, message) = next.flatten().ok_or_else(cancelled)?;
+        let (place, message) = wait(runtime, &execution.cancellation, messages.next())?.ok_or_else(cancelled)?;
         match message {
             _ if is_done[place] => {}
             Some(Ok(Message::Data { bytes, .. })) => {

@@ -8,7 +8,7 @@ use datafusion::physical_expr::expressions::Literal;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use staffa_common::ids::{NodeId, TableId};
-use staffa_common::{Error, ErrorKind, Result};
+use staffa_common::{Error, Result};
 use staffa_rpc::Call;
 
 use crate::execution::TableSnapshot;
@@ -79,10 +79,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// Other errors come from the query or its data, and every replica would repeat them.
     pub fn on(node: NodeId, error: Error) -> Self {
-        let is_fault = matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Io | ErrorKind::Corrupt);
-        Self { error, node: is_fault.then_some(node) }
+        Self { node: error.is_replica_fault().then_some(node), error }
     }
 }
 

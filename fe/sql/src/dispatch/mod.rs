@@ -17,7 +17,7 @@ use staffa_common::ids::{NodeId, TableId};
 use staffa_common::{ErrorKind, Result};
 use staffa_exec::{
     Answer, Backends, Execution, Failure, Fragment, Inquiry, Profile, Program, Question, Reach, Share, TableSnapshot,
-    cancelled, run_fragments,
+    run_fragments, wait,
 };
 use staffa_rpc::Network;
 use staffa_txn::Writer;
@@ -112,7 +112,9 @@ impl Backends for Dispatcher {
                 let answer = self.network.call(node, Inquiry { question: question.clone(), tables }).await;
                 answer.map_err(|error| early(Failure::on(node, error.into())))
             };
-            let answers = self.wait(try_join_all(self.fragments(assignment).into_iter().map(ask))).map_err(early)??;
+            let answers =
+                wait(&self.runtime, &self.cancellation, try_join_all(self.fragments(assignment).into_iter().map(ask)))
+                    .map_err(early)??;
             let mut all = Answer::default();
             answers.iter().for_each(|answer| all.add(answer));
             Ok(all)
@@ -147,10 +149,6 @@ impl Dispatcher {
         assignment.nodes.iter().enumerate().map(fragment).collect()
     }
 
-    fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        self.runtime.block_on(self.cancellation.run_until_cancelled(work)).ok_or_else(cancelled)
-    }
-
     /// `attempt` also says whether it could be made again, which it cannot once rows have gone on.
     fn with_retries<T>(
         &self,
@@ -173,7 +171,7 @@ impl Dispatcher {
             let mend = |(node, shard)| self.writer.mend(node, shard, fault_of(node) == Some(ErrorKind::Corrupt));
             let mends: Vec<_> = doubtful.map(mend).collect();
             if !mends.is_empty() {
-                self.wait(join_all(mends))?;
+                wait(&self.runtime, &self.cancellation, join_all(mends))?;
             }
             let (error, node, can_repeat) = match attempt(&assignment) {
                 Ok(answer) => return Ok(answer),
