@@ -35,6 +35,10 @@ pub enum ErrorKind {
     /// The write may or may not have committed. Its label tells which.
     OutcomeUnknown,
     Unavailable,
+    /// What was asked for is not in memory, and the caller may not wait. Clients never see this.
+    WouldBlock,
+    /// A materialized view cannot answer now, and its table can. Clients never see this.
+    UnusableView,
     Corrupt,
     Io,
     Internal,

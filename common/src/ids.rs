@@ -23,6 +23,7 @@ ids! {
     /// Unique within a table. A column that is dropped and added again gets a new one.
     ColumnId(u32);
     PartitionId(u64);
+    ViewId(u64);
     /// One bucket of a table, across its partitions. The unit of placement.
     ShardId(u64);
     /// A load, or a flush or compaction job.

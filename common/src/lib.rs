@@ -4,6 +4,7 @@ pub mod backend;
 pub mod cast;
 pub mod clock;
 pub mod error;
+pub mod formula;
 pub mod fs;
 pub mod ids;
 pub mod manifest;
@@ -16,6 +17,7 @@ pub mod text;
 pub mod time_zone;
 pub mod types;
 pub mod value;
+pub mod view;
 
 pub use error::{Error, ErrorKind, Result};
 pub use types::DataType;

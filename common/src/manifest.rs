@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{FileId, PartitionId, ShardId, TxnId, Version};
+use crate::ids::{FileId, PartitionId, ShardId, TxnId, Version, ViewId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShardManifest {
@@ -20,6 +20,23 @@ pub struct ShardManifest {
     pub base: Arc<Vec<SegmentMeta>>,
     /// The commits after `base_version`, oldest first, one version each.
     pub pending: imbl::Vector<Arc<Commit>>,
+    /// The materialized views that have been built. Their segments stand for `base_version` too.
+    pub views: Arc<Vec<StoredView>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredView {
+    pub id: ViewId,
+    /// Each level is one sorted run of segments. The oldest is first.
+    pub levels: Vec<Vec<SegmentMeta>>,
+    /// Why the view holds nothing and is not kept up, as when one of its expressions fails on a row.
+    pub failure: Option<String>,
+}
+
+impl StoredView {
+    pub fn segments(&self) -> impl Iterator<Item = &SegmentMeta> {
+        self.levels.iter().flatten()
+    }
 }
 
 impl ShardManifest {
@@ -30,7 +47,12 @@ impl ShardManifest {
     /// Every file and log batch that a reader of this manifest needs.
     pub fn files(&self) -> impl Iterator<Item = FileId> {
         let steps = self.pending.iter().flat_map(|commit| &commit.steps);
-        self.base.iter().flat_map(SegmentMeta::files).chain(steps.filter_map(Step::file))
+        let segments = self.base.iter().chain(self.views.iter().flat_map(StoredView::segments));
+        segments.flat_map(SegmentMeta::files).chain(steps.filter_map(Step::file))
+    }
+
+    pub fn view(&self, id: ViewId) -> Option<&StoredView> {
+        self.views.iter().find(|view| view.id == id)
     }
 }
 

@@ -170,6 +170,7 @@ async fn flush(catalog: &Catalog, table: TableId, bucket: usize, partitions: usi
         upto: shard.manifest.version(),
         base: segments.chain(kept).collect(),
         holders: shard.replicas.clone(),
+        views: Vec::new(),
         positional: true,
     };
     catalog.rewrite(rewrite).await

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use staffa_common::backend::MAX_CONCURRENT_COMMITS;
-use staffa_common::ids::{DatabaseId, NodeId, PartitionId, ShardId, TableId, TxnId, Version};
-use staffa_common::manifest::{Commit, SegmentMeta, Step};
+use staffa_common::ids::{DatabaseId, NodeId, PartitionId, ShardId, TableId, TxnId, Version, ViewId};
+use staffa_common::manifest::{Commit, SegmentMeta, Step, StoredView};
 use staffa_common::{Error, ErrorKind, Result};
 
-use crate::garbage::{files_in, files_of};
 use crate::placement::Shard;
 use crate::state::{CatalogState, Relation, Table};
 
@@ -59,6 +58,7 @@ pub struct Rewrite {
     pub upto: Version,
     /// May keep files of the old base and of the commits up to `upto`.
     pub base: Vec<BasePiece>,
+    pub views: Vec<StoredView>,
     /// The backends on which the files that the job wrote are durable.
     pub holders: Vec<NodeId>,
     /// Whether conditional commits on this shard name rows by their place, which a rewrite changes.
@@ -105,7 +105,7 @@ impl CatalogState {
         self.transactions.commit(txn)?;
         let shards = request.tables.iter().flat_map(|table| &table.shards);
         self.garbage.note_shared(
-            shards.flat_map(|shard| shard.steps.iter().flat_map(files_in).collect::<BTreeSet<_>>()).collect(),
+            shards.flat_map(|shard| shard.steps.iter().filter_map(Step::file).collect::<BTreeSet<_>>()).collect(),
         );
         for change in request.tables {
             let version = self.version;
@@ -133,7 +133,7 @@ impl CatalogState {
     }
 
     pub(crate) fn rewrite(&mut self, rewrite: Rewrite) -> Result<()> {
-        let Rewrite { txn, table, shard: id, epoch, upto, base, holders, positional } = rewrite;
+        let Rewrite { txn, table, shard: id, epoch, upto, base, views, holders, positional } = rewrite;
         // One job may rewrite several shards. The epoch keeps it from rewriting one twice.
         if !self.transactions.is_committed(txn) {
             self.transactions.commit(txn)?;
@@ -154,17 +154,18 @@ impl CatalogState {
             return Err(Error::invalid(format!("epoch {epoch} of shard {id} has no version {upto}")));
         }
         let base = base.iter().map(|piece| piece.segments(&manifest.base)).collect::<Result<Vec<_>>>()?.concat();
-        let later = manifest.pending.split_off((upto.0 - manifest.base_version.0) as usize);
-        let mut released: BTreeSet<_> = files_of(&manifest.base, &manifest.pending).collect();
-        for kept in files_of(&base, &later) {
-            released.remove(&kept);
-        }
+        let mut released: BTreeSet<_> = manifest.files().collect();
+        let has_news = !outcomes(&views).eq(outcomes(&manifest.views));
+        manifest.pending = manifest.pending.skip((upto.0 - manifest.base_version.0) as usize);
         manifest.epoch += 1;
         manifest.base_version = upto;
         manifest.base = Arc::new(base);
-        manifest.pending = later;
+        manifest.views = Arc::new(views);
+        manifest.files().for_each(|kept| _ = released.remove(&kept));
         let writers = Vec::from_iter(shard.writers());
         self.garbage.release(released, &writers, self.version);
+        // Plans are made again, with the views that can answer now.
+        self.definitions_version += u64::from(has_news);
         Ok(())
     }
 
@@ -173,20 +174,28 @@ impl CatalogState {
         let commit = Arc::new(Commit { txn: self.transactions.commit_new(), steps: vec![Step::Clear(partitions)] });
         let table = self.changed_table(table)?;
         let is_emptied = table.count_emptying(&commit.steps);
-        let mut released = Vec::new();
+        let (mut released, mut has_mended_view) = (Vec::new(), false);
         for shard in table.shards.iter_mut() {
             let (writers, manifest) = (Vec::from_iter(shard.writers()), &mut shard.manifest);
             manifest.pending.push_back(commit.clone());
             // Settled here, with no flush, so that it works whatever is damaged or missing.
             if is_emptied {
-                released.push((files_of(&manifest.base, &manifest.pending).collect::<BTreeSet<_>>(), writers));
+                released.push((manifest.files().collect::<BTreeSet<_>>(), writers));
                 (manifest.epoch, manifest.base_version) = (manifest.epoch + 1, manifest.version());
                 (manifest.base, manifest.pending) = Default::default();
+                let emptied = |view: &StoredView| StoredView { id: view.id, levels: Vec::new(), failure: None };
+                has_mended_view |= manifest.views.iter().any(|view| view.failure.is_some());
+                manifest.views = Arc::new(manifest.views.iter().map(emptied).collect());
             }
         }
         released.into_iter().for_each(|(files, writers)| self.garbage.release(files, &writers, self.version));
+        self.definitions_version += u64::from(has_mended_view);
         Ok(())
     }
+}
+
+fn outcomes(views: &[StoredView]) -> impl Iterator<Item = (ViewId, bool)> {
+    views.iter().map(|view| (view.id, view.failure.is_some()))
 }
 
 impl Table {

@@ -12,7 +12,6 @@ use staffa_common::{Error, ErrorKind, Result};
 
 use crate::commit::conflict;
 use crate::ddl::{Ddl, NewPartition, NewTable};
-use crate::garbage::files_of;
 use crate::placement::Shard;
 use crate::state::{CatalogState, Database, Relation, Table, TableDefinition, View};
 
@@ -90,6 +89,7 @@ impl CatalogState {
             partition_ids: Default::default(),
             created_micros: self.logged_micros,
             times_emptied: 0,
+            views: Arc::default(),
         };
         self.tables.insert(id, Arc::new(table));
         self.add_partitions(id, partitions).map(|()| id)
@@ -110,7 +110,7 @@ impl CatalogState {
         let table = self.tables.remove(&id).expect("a name is bound to a table that exists");
         self.unplace_table(&table);
         for shard @ Shard { manifest, .. } in &table.shards {
-            let released: BTreeSet<_> = files_of(&manifest.base, &manifest.pending).collect();
+            let released: BTreeSet<_> = manifest.files().collect();
             self.garbage.release(released, &Vec::from_iter(shard.writers()), self.version);
         }
     }

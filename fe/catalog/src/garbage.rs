@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use imbl::{OrdMap, Vector};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use staffa_common::ids::{FileId, NodeId};
-use staffa_common::manifest::{Commit, SegmentMeta, Step};
 
 use crate::{CatalogState, Snapshot};
 
@@ -106,23 +105,4 @@ impl CatalogState {
     pub fn may_hold_garbage(&self, node: NodeId, file: FileId) -> bool {
         self.garbage.holders.get(&file).is_some_and(|holders| holders.is_empty() || holders.contains(&node))
     }
-}
-
-pub(crate) fn files_of(base: &[SegmentMeta], commits: &Vector<Arc<Commit>>) -> impl Iterator<Item = FileId> {
-    let steps = commits.iter().flat_map(|commit| &commit.steps);
-    base.iter().flat_map(segment_files).flatten().chain(steps.flat_map(files_in))
-}
-
-pub(crate) fn files_in(step: &Step) -> impl Iterator<Item = FileId> {
-    let files = match step {
-        Step::LogBatch { batch, .. } => [Some(*batch), None],
-        Step::Segment(segment) => segment_files(segment),
-        Step::DeleteMarks(marks) => [Some(marks.file), None],
-        Step::Clear(_) => [None, None],
-    };
-    files.into_iter().flatten()
-}
-
-fn segment_files(segment: &SegmentMeta) -> [Option<FileId>; 2] {
-    [Some(segment.file), segment.delete_marks.map(|marks| marks.file)]
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::{ColumnId, DatabaseId, NodeId, PartitionId, ShardId, TableId, TxnId};
+use staffa_common::ids::{ColumnId, DatabaseId, NodeId, PartitionId, ShardId, TableId, TxnId, ViewId};
 use staffa_common::partition::{Distribution, Partition, Partitioning};
 use staffa_common::password::PasswordHash;
 use staffa_common::schema::TableSchema;
+use staffa_common::view::MaterializedView;
 use staffa_common::{Error, ErrorKind, Result};
 
 use crate::garbage::Garbage;
@@ -105,6 +106,7 @@ pub struct Table {
     pub partitions: Arc<Vec<Partition>>,
     /// One for each bucket, in bucket order. Their ids are consecutive.
     pub shards: imbl::Vector<Shard>,
+    pub views: Arc<Vec<MaterializedView>>,
     pub created_micros: i64,
     /// How often every partition was emptied at once. A file loaded before that may be loaded again.
     pub times_emptied: u64,
@@ -114,7 +116,23 @@ pub struct Table {
     pub(crate) partition_ids: OrdSet<PartitionId>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ViewState<'a> {
+    Building,
+    Active,
+    Failed(&'a str),
+}
+
 impl Table {
+    pub fn view_state(&self, view: ViewId) -> ViewState<'_> {
+        let stored = || self.shards.iter().map(|shard| shard.manifest.view(view));
+        match stored().flatten().find_map(|stored| stored.failure.as_deref()) {
+            Some(reason) => ViewState::Failed(reason),
+            None if stored().all(|stored| stored.is_some()) => ViewState::Active,
+            None => ViewState::Building,
+        }
+    }
+
     /// The shard's place in `shards`.
     pub fn bucket_of(&self, shard: ShardId) -> Result<usize> {
         let bucket = shard.0.checked_sub(self.shards[0].manifest.id.0).map(|bucket| bucket as usize);

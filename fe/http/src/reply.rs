@@ -46,7 +46,7 @@ fn status_of(kind: ErrorKind) -> StatusCode {
         DatabaseExists | TableExists | LabelExists | Conflict => StatusCode::CONFLICT,
         OutOfMemory | Unavailable | Cancelled => StatusCode::SERVICE_UNAVAILABLE,
         Timeout => StatusCode::GATEWAY_TIMEOUT,
-        OutcomeUnknown | Corrupt | Io | Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        OutcomeUnknown | Corrupt | Io | Internal | WouldBlock | UnusableView => StatusCode::INTERNAL_SERVER_ERROR,
         _ => StatusCode::BAD_REQUEST,
     }
 }

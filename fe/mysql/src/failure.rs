@@ -64,7 +64,7 @@ impl From<Error> for Failure {
             ErrorKind::Unavailable => Code(1297, b"HY000"),
             ErrorKind::Corrupt => Code(1877, b"HY000"),
             ErrorKind::Io => Code(1030, b"HY000"),
-            ErrorKind::Internal => Code(1815, b"HY000"),
+            ErrorKind::Internal | ErrorKind::WouldBlock | ErrorKind::UnusableView => Code(1815, b"HY000"),
         };
         Self::Refused { code, message: error.message }
     }

@@ -173,6 +173,7 @@ impl Writer {
             epoch: manifest.epoch,
             upto: manifest.version(),
             base: BasePiece::between(&manifest.base, base),
+            views: Vec::new(),
             holders,
             positional: true,
         };

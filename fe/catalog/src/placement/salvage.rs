@@ -43,7 +43,8 @@ impl Shard {
             pending.push_back(Arc::new(Commit { txn: commit.txn, steps }));
         }
         let epoch = self.manifest.epoch + 1;
-        (ShardManifest { epoch, base: Arc::new(base), pending, ..self.manifest }, rows)
+        // The views are built again from what is left.
+        (ShardManifest { epoch, base: Arc::new(base), pending, views: Arc::default(), ..self.manifest }, rows)
     }
 }
 

@@ -82,6 +82,7 @@ pub fn flush(state: &CatalogState, txn: TxnId, bucket: usize) -> Rewrite {
             delete_marks: None,
         })],
         holders: shard.replicas.clone(),
+        views: Vec::new(),
         positional: true,
     }
 }
