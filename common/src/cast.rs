@@ -91,6 +91,16 @@ fn normalize(array: &ArrayRef, data_type: DataType) -> Result<ArrayRef> {
     }
 }
 
+fn no_conversion(from: DataType, to: DataType) -> Error {
+    let advice = match to {
+        DataType::Bitmap => "; build one with to_bitmap or bitmap_hash",
+        DataType::Hll => "; build one with hll_hash",
+        DataType::Percentile => "; build one with percentile_hash",
+        _ => "",
+    };
+    Error::new(ErrorKind::Unsupported, format!("converting {from} to {to} is not supported{advice}"))
+}
+
 fn is_bytes(data_type: DataType) -> bool {
     data_type.is_text() || matches!(data_type, DataType::Varbinary(_))
 }
@@ -127,10 +137,11 @@ impl Conversion {
         let (from, to, exact) = (self.from, self.to, self.exact);
         Ok(match (from, to) {
             (Null, _) => new_null_array(&to.arrow(), self.source.len()),
-            _ if is_bytes(to) => self.build_bytes()?,
-            (_, Null) | (Boolean, Date | DateTime) | (Date | DateTime, Boolean) => {
-                return Err(Error::unsupported(format!("converting {from} to {to}")));
+            _ if from.is_sketch() || to.is_sketch() => {
+                (from == to).then(|| self.source.clone()).ok_or_else(|| no_conversion(from, to))?
             }
+            _ if is_bytes(to) => self.build_bytes()?,
+            (_, Null) | (Boolean, Date | DateTime) | (Date | DateTime, Boolean) => return Err(no_conversion(from, to)),
             _ if is_bytes(from) => self.read_text(byte_views(&self.source)),
             // Files can hold dates and decimals beyond what their type allows.
             (Date | DateTime | Decimal { .. }, _) if from == to && exact => self.convert_integers(Ok),

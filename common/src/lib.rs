@@ -13,6 +13,7 @@ pub mod password;
 pub mod rows;
 pub mod schema;
 pub mod session;
+pub mod sketch;
 pub mod text;
 pub mod time_zone;
 pub mod types;

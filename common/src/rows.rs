@@ -12,6 +12,7 @@ pub fn plain_bytes(columns: &[ArrayRef]) -> usize {
     let bytes = |array: &ArrayRef| match array.data_type() {
         ArrowType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
         ArrowType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        ArrowType::Struct(_) => plain_bytes(array.as_struct().columns()),
         other => other.primitive_width().unwrap_or(1) * array.len(),
     };
     columns.iter().map(bytes).sum()
@@ -22,7 +23,7 @@ pub fn hash_rows(seed: u64, columns: &[ArrayRef]) -> Vec<u64> {
     let mut hashes = vec![seed; columns[0].len()];
     for array in columns {
         match array.data_type() {
-            ArrowType::Utf8View | ArrowType::BinaryView => {
+            ArrowType::Utf8View | ArrowType::BinaryView | ArrowType::Struct(_) => {
                 for (hash, bytes) in hashes.iter_mut().zip(&byte_views(array)) {
                     *hash = bucket_hash_bytes(*hash, bytes.unwrap_or_default());
                 }

@@ -66,6 +66,8 @@ pub enum Fold {
     Max,
     Replace,
     ReplaceIfNotNull,
+    /// Of BITMAP, HLL or PERCENTILE values.
+    Union,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

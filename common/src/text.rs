@@ -42,7 +42,7 @@ impl Unfit {
 /// The error's message completes "value X ...", as in "is out of range for TINYINT".
 pub fn parse_value(text: &[u8], data_type: DataType, zone: TimeZone) -> Result<Value> {
     let value = match data_type {
-        DataType::Null => Err(Unfit::Malformed),
+        DataType::Null | DataType::Bitmap | DataType::Hll | DataType::Percentile => Err(Unfit::Malformed),
         DataType::Float | DataType::Double => parse_float(text, data_type).map(Value::Float),
         DataType::Char(_) | DataType::Varchar(_) | DataType::Varbinary(_) | DataType::Json => {
             check_bytes(text, data_type).map(|()| Value::Bytes(text.to_vec()))

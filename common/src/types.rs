@@ -1,8 +1,9 @@
 //! SQL types, and the one Arrow type that holds each in memory.
 
 use std::fmt;
+use std::sync::LazyLock;
 
-use arrow::datatypes::{DataType as ArrowType, TimeUnit};
+use arrow::datatypes::{DataType as ArrowType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
 pub const MAX_DECIMAL_PRECISION: u8 = 38;
@@ -38,7 +39,17 @@ pub enum DataType {
     Date,
     /// Microseconds since 1970-01-01 00:00:00, with no time zone.
     DateTime,
+    /// These three are the sketches of [`crate::sketch`].
+    Bitmap,
+    Hll,
+    Percentile,
 }
+
+/// A sketch is its bytes inside a struct, whose one field is named for its type. So no other bytes can pass for one.
+static SKETCHES: LazyLock<[(DataType, Fields); 3]> = LazyLock::new(|| {
+    [DataType::Bitmap, DataType::Hll, DataType::Percentile]
+        .map(|data_type| (data_type, vec![Field::new(data_type.to_string(), ArrowType::BinaryView, true)].into()))
+});
 
 impl DataType {
     /// `STRING`, and the type of computed text.
@@ -60,6 +71,9 @@ impl DataType {
             Self::Varbinary(_) => ArrowType::BinaryView,
             Self::Date => ArrowType::Date32,
             Self::DateTime => ArrowType::Timestamp(TimeUnit::Microsecond, None),
+            Self::Bitmap => ArrowType::Struct(SKETCHES[0].1.clone()),
+            Self::Hll => ArrowType::Struct(SKETCHES[1].1.clone()),
+            Self::Percentile => ArrowType::Struct(SKETCHES[2].1.clone()),
         }
     }
 
@@ -87,6 +101,7 @@ impl DataType {
             }
             ArrowType::Date32 | ArrowType::Date64 => Self::Date,
             ArrowType::Timestamp(..) => Self::DateTime,
+            ArrowType::Struct(fields) => SKETCHES.iter().find(|(_, own)| own == fields)?.0,
             ArrowType::Dictionary(_, values) => return Self::from_arrow(values),
             _ => return None,
         })
@@ -110,6 +125,10 @@ impl DataType {
 
     pub fn is_temporal(self) -> bool {
         matches!(self, Self::Date | Self::DateTime)
+    }
+
+    pub fn is_sketch(self) -> bool {
+        matches!(self, Self::Bitmap | Self::Hll | Self::Percentile)
     }
 
     /// Digits after the decimal point; 0 for anything but a decimal.

@@ -5,9 +5,11 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, PrimitiveArray, StringViewArray, new_null_array,
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, PrimitiveArray, StringViewArray, StructArray,
+    new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::nullif;
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType as ArrowType, Date32Type, Decimal128Type, Decimal256Type, Float32Type, Float64Type,
     Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType, i256,
@@ -46,6 +48,7 @@ impl Value {
             ArrowType::Float64 => Self::Float(array.as_primitive::<Float64Type>().value(row)),
             ArrowType::Utf8View => Self::text(array.as_string_view().value(row)),
             ArrowType::BinaryView => Self::Bytes(array.as_binary_view().value(row).to_vec()),
+            ArrowType::Struct(_) => Self::from_array(array.as_struct().column(0), row),
             _ => Self::Int(map_integers(&array.slice(row, 1), |value| value)[0]),
         }
     }
@@ -114,7 +117,9 @@ pub fn array_of<'a>(data_type: DataType, values: impl Iterator<Item = &'a Value>
             Arc::new(floats.map(|float| float.map(|f| f as f32)).collect::<PrimitiveArray<Float32Type>>())
         }
         DataType::Double => Arc::new(floats.collect::<PrimitiveArray<Float64Type>>()),
-        DataType::Varbinary(_) => Arc::new(bytes.collect::<BinaryViewArray>()),
+        DataType::Varbinary(_) | DataType::Bitmap | DataType::Hll | DataType::Percentile => {
+            binary_array(data_type, bytes.collect())
+        }
         DataType::Char(_) | DataType::Varchar(_) | DataType::Json => {
             Arc::new(bytes.map(|text| text.map(|text| String::from_utf8_lossy(text))).collect::<StringViewArray>())
         }
@@ -172,10 +177,33 @@ pub fn map_integers<R>(array: &dyn Array, mut convert: impl FnMut(i128) -> R) ->
     }
 }
 
-/// The bytes of a text or binary array, without copying them.
+/// The bytes of a text, binary or sketch array, without copying them.
 pub fn byte_views(array: &dyn Array) -> BinaryViewArray {
-    match array.as_string_view_opt() {
-        Some(text) => text.clone().to_binary_view(),
-        None => array.as_binary_view().clone(),
+    match array.data_type() {
+        ArrowType::Utf8View => array.as_string_view().clone().to_binary_view(),
+        // A kernel may have made a row NULL in the struct alone.
+        ArrowType::Struct(_) => match (array.as_struct().column(0), array.nulls()) {
+            (bytes, Some(nulls)) if bytes.nulls() != Some(nulls) => {
+                byte_views(&nullif(bytes, &BooleanArray::new(!nulls.inner(), None)).expect("they are equally long"))
+            }
+            (bytes, _) => byte_views(bytes),
+        },
+        _ => array.as_binary_view().clone(),
+    }
+}
+
+/// The reverse of [`byte_views`], for a binary or sketch type.
+pub fn binary_array(data_type: DataType, bytes: BinaryViewArray) -> ArrayRef {
+    let ArrowType::Struct(fields) = data_type.arrow() else { return Arc::new(bytes) };
+    let nulls = bytes.nulls().cloned();
+    Arc::new(StructArray::new(fields, vec![Arc::new(bytes)], nulls))
+}
+
+/// The same values, holding on to no bytes but their own.
+pub fn with_own_bytes(array: &ArrayRef) -> ArrayRef {
+    match (array.data_type(), DataType::from_arrow(array.data_type())) {
+        (ArrowType::Utf8View, _) => Arc::new(array.as_string_view().gc()),
+        (ArrowType::BinaryView | ArrowType::Struct(_), Some(own)) => binary_array(own, byte_views(array).gc()),
+        _ => array.clone(),
     }
 }

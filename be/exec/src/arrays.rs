@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::compute::cast;
 use arrow::datatypes::{ByteViewType, DataType as ArrowType, Float64Type, SchemaRef};
 use datafusion::common::ScalarValue;
-use staffa_common::value::{byte_views, integer_array, map_integers};
+use staffa_common::value::{byte_views, integer_array, map_integers, with_own_bytes};
 use staffa_common::{DataType, Error, Result, Value};
 
 use crate::vector::{Batch, Kind, Shape, Values, Vector, identity_coded};
@@ -88,13 +88,14 @@ pub fn to_record_batch(batch: &Batch, schema: &SchemaRef) -> Result<RecordBatch>
 
 /// Copies text that shares a far larger buffer, since stock operators charge each batch for all the memory it refers to.
 pub fn unshared(batch: RecordBatch) -> Result<RecordBatch> {
-    fn copy<T: ByteViewType>(views: &GenericByteViewArray<T>) -> Option<ArrayRef> {
-        let held: usize = views.data_buffers().iter().map(|buffer| buffer.len()).sum();
-        (held > 2 * views.total_buffer_bytes_used()).then(|| Arc::new(views.gc()) as ArrayRef)
+    fn is_shared<T: ByteViewType>(views: &GenericByteViewArray<T>) -> bool {
+        views.data_buffers().iter().map(|buffer| buffer.len()).sum::<usize>() > 2 * views.total_buffer_bytes_used()
     }
     let column = |array: &ArrayRef| {
-        let copied = array.as_string_view_opt().and_then(copy).or_else(|| array.as_binary_view_opt().and_then(copy));
-        copied.unwrap_or_else(|| array.clone())
+        let bytes = array.as_struct_opt().and_then(|sketches| sketches.columns().first()).unwrap_or(array);
+        let copies =
+            bytes.as_string_view_opt().is_some_and(is_shared) || bytes.as_binary_view_opt().is_some_and(is_shared);
+        if copies { with_own_bytes(array) } else { array.clone() }
     };
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(column).collect(), &options)?)

@@ -12,6 +12,7 @@ use arrow::buffer::{Buffer, NullBuffer};
 use fsst::{Compressor, Decompressor, Symbol};
 use serde::{Deserialize, Serialize};
 use staffa_common::DataType;
+use staffa_common::value::binary_array;
 
 use crate::block::Scratch;
 use crate::codes::Entries;
@@ -76,7 +77,7 @@ impl Dictionary {
         let bytes = self.gather(codes, nulls);
         // SAFETY: text is checked to be UTF-8 when it enters, and checksummed on disk. Checking it again would read
         // every byte of every string that a filter, a result or a compaction only passes along.
-        if data_type.is_text() { Arc::new(unsafe { bytes.to_string_view_unchecked() }) } else { Arc::new(bytes) }
+        if data_type.is_text() { Arc::new(unsafe { bytes.to_string_view_unchecked() }) } else { binary_array(data_type, bytes) }
     }
 
     pub(crate) fn encode(entries: &Entries, scratch: &mut Scratch) -> Vec<u8> {

@@ -104,6 +104,10 @@ impl Writer {
         meta.streams[0] = self.stream(&fill_nulls(codes, array.nulls()), false);
         let stored = Dictionary::encode(&distinct, &mut self.scratch);
         meta.dictionary = Some(DictionaryMeta { extent: self.append(&stored, false), entries: entries.len() as u32 });
+        // Sketches have no order, and a bound on their bytes could be as long as one of them.
+        if column.data_type.is_sketch() {
+            return Ok((Value::Bytes(Vec::new()), Value::Bytes(vec![u8::MAX])));
+        }
         let (min, max) =
             entries.iter().fold((entries[0], entries[0]), |(min, max), &entry| (min.min(entry), max.max(entry)));
         Ok((lower_bound(min, column.data_type), upper_bound(max, column.data_type)))

@@ -17,6 +17,7 @@ pub fn format_value(value: &Value, data_type: DataType) -> String {
     let mut text = Vec::new();
     match (value, data_type) {
         (Value::Null, _) => text.extend_from_slice(b"NULL"),
+        _ if data_type.is_sketch() => text.extend_from_slice(b"NULL"),
         (Value::Int(days), DataType::Date) => write_date(*days as i32, &mut text),
         (Value::Int(micros), DataType::DateTime) => write_date_time(*micros as i64, &mut text),
         (Value::Int(number), _) => write_decimal(*number, data_type.scale(), &mut text),
@@ -55,7 +56,7 @@ impl ColumnText {
             };
         }
         Self(match data_type {
-            DataType::Null => Values::Null,
+            DataType::Null | DataType::Bitmap | DataType::Hll | DataType::Percentile => Values::Null,
             DataType::Boolean => Values::Boolean(array.as_boolean().values().clone()),
             DataType::TinyInt => Values::TinyInt(values!(Int8Type)),
             DataType::SmallInt => Values::SmallInt(values!(Int16Type)),

@@ -154,7 +154,9 @@ impl Cells {
             }
             _ => Values::Formatted(ColumnText::new(array, data_type)),
         };
-        Self { nulls: array.logical_nulls(), values }
+        // A sketch has no text.
+        let nulls = if data_type.is_sketch() { Some(NullBuffer::new_null(array.len())) } else { array.logical_nulls() };
+        Self { nulls, values }
     }
 
     #[inline]

@@ -55,6 +55,9 @@ pub fn data_type_of(written: &ast::DataType) -> Result<DataType> {
         }
         ("BINARY" | "VARBINARY", &[length]) => DataType::Varbinary(within("length", length, 1, MAX_STRING_BYTES)?),
         ("JSON" | "JSONB", []) => DataType::Json,
+        ("BITMAP", []) => DataType::Bitmap,
+        ("HLL", []) => DataType::Hll,
+        ("PERCENTILE" | "QUANTILE_STATE", []) => DataType::Percentile,
         ("DATE" | "DATEV2", []) => DataType::Date,
         ("DATETIME" | "DATETIMEV2" | "TIMESTAMP", [] | [..=6]) => DataType::DateTime,
         _ => return Err(unsupported()),

@@ -73,7 +73,7 @@ fn unknown(name: &str, clause: &str) -> Error {
 }
 
 pub(crate) fn can_be_key(data_type: DataType) -> bool {
-    !data_type.is_float() && !matches!(data_type, DataType::Json | DataType::Varbinary(_))
+    !data_type.is_float() && !data_type.is_sketch() && !matches!(data_type, DataType::Json | DataType::Varbinary(_))
 }
 
 /// How many of the key's columns open the table, in key order.
@@ -142,6 +142,7 @@ pub(crate) fn check_fold(column: &Column, model: KeyModel, is_key: bool) -> Resu
         Some(_) if is_key => "is in the key, so it cannot have an aggregate",
         Some(Fold::Sum) if !column.data_type.is_numeric() => "is not a number, so it cannot have SUM",
         Some(Fold::Min | Fold::Max) if column.data_type == DataType::Json => "is JSON, so it cannot have MIN or MAX",
+        Some(Fold::Min | Fold::Max) if column.data_type.is_sketch() => "has no order, so it cannot have MIN or MAX",
         _ => return Ok(()),
     };
     Err(Error::invalid(format!("column '{}' {fault}", column.name)))

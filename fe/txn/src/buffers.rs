@@ -4,15 +4,14 @@
 //! long runs of rows. Scattering copies strings too: a view would keep its whole parent batch alive.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
-use arrow::datatypes::DataType as ArrowType;
 use foldhash::HashMap;
 use staffa_common::Result;
 use staffa_common::backend::SegmentLimits;
 use staffa_common::rows::plain_bytes;
+use staffa_common::value::with_own_bytes;
 
 use crate::router::Slot;
 
@@ -155,12 +154,5 @@ impl Buffer {
 }
 
 fn own_strings(batch: RecordBatch) -> Result<RecordBatch> {
-    let own = |array: &ArrayRef| -> ArrayRef {
-        match array.data_type() {
-            ArrowType::Utf8View => Arc::new(array.as_string_view().gc()),
-            ArrowType::BinaryView => Arc::new(array.as_binary_view().gc()),
-            _ => array.clone(),
-        }
-    };
-    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(own).collect())?)
+    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(with_own_bytes).collect())?)
 }
