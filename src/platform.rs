@@ -1,5 +1,6 @@
-//! What the binary needs of the machine: its allocator and its instruction set.
+//! What the binary needs of the machine: its allocator, its instruction set and enough open files.
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use staffa_common::Result;
 
 #[global_allocator]
@@ -23,4 +24,10 @@ pub fn check_processor() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The usual soft limit of 1,024 is less than a thousand connections and their segments need.
+pub fn raise_open_file_limit() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map_err(std::io::Error::from)?)
 }

@@ -2,12 +2,14 @@
 
 use std::pin::pin;
 
+use staffa_common::background::STACK_BYTES;
 use staffa_common::{Error, Result};
-use staffa_server::{Addresses, Node, NodeOptions, STACK_BYTES};
+use staffa_server::{Addresses, Node, NodeOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Calls `when_ready` on a thread of its own once the node serves. If that gives false, the node stops.
 pub fn run(options: NodeOptions, when_ready: impl FnOnce(Addresses) -> Result<bool> + Send + 'static) -> Result<()> {
+    crate::platform::raise_open_file_limit()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

@@ -1,6 +1,8 @@
 //! What every node shares: ids, types, schemas, errors, messages, and the file system and clock seams.
 
+pub mod allowance;
 pub mod backend;
+pub mod background;
 pub mod cast;
 pub mod clock;
 pub mod error;

@@ -20,6 +20,7 @@ use crate::explain::Profile;
 use crate::memory::MemoryBudget;
 use crate::plan::Program;
 use crate::scan::{Answer, Question};
+use crate::turns::{self, Membership, Payer};
 
 /// One table as of the query's snapshot.
 #[derive(Clone, Serialize, Deserialize)]
@@ -87,6 +88,7 @@ pub struct Execution {
     /// The other nodes that run the program, if there are any.
     pub mesh: Option<Arc<Mesh>>,
     pub memory: Arc<MemoryBudget>,
+    pub group: Option<Arc<Membership>>,
     pub cancellation: CancellationToken,
     /// Present under `EXPLAIN ANALYZE`.
     pub profile: Option<Profile>,
@@ -113,6 +115,10 @@ impl Execution {
         }
     }
 
+    pub(crate) fn payer(&self) -> Payer {
+        Payer::of(self.group.as_deref())
+    }
+
     pub fn check_cancelled(&self) -> Result<()> {
         if self.cancellation.is_cancelled() { Err(cancelled()) } else { Ok(()) }
     }
@@ -120,7 +126,7 @@ impl Execution {
 
 /// Blocks until `work` ends or the query is cancelled.
 pub fn wait<T>(runtime: &Handle, cancellation: &CancellationToken, work: impl Future<Output = T>) -> Result<T> {
-    runtime.block_on(cancellation.run_until_cancelled(work)).ok_or_else(cancelled)
+    turns::without(|| runtime.block_on(cancellation.run_until_cancelled(work))).ok_or_else(cancelled)
 }
 
 pub fn cancelled() -> Error {

@@ -1,45 +1,90 @@
-//! Memory budgets: one for the node, and one under it for each query. Pipelines and stock operators share them.
+//! Memory budgets: the node's, under it each resource group's, and under those each query's.
+//! Pipelines and stock operators share them.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use datafusion::error::{DataFusionError, Result as DataFusionResult};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use staffa_common::allowance::Allowance;
 use staffa_common::{Error, ErrorKind, Result};
 
 #[derive(Debug)]
 pub struct MemoryBudget {
     used: AtomicUsize,
-    limit: usize,
-    node: Option<Arc<MemoryBudget>>,
+    /// A group's follows its definition.
+    limit: AtomicUsize,
+    level: Level,
+    parent: Option<Arc<MemoryBudget>>,
+}
+
+#[derive(Debug)]
+enum Level {
+    Node {
+        groups: Mutex<HashMap<String, Weak<MemoryBudget>>>,
+    },
+    Group(String),
+    /// What this group allows each of its queries.
+    GroupQuery(String),
+    Query,
 }
 
 impl MemoryBudget {
-    pub fn for_node(limit: usize) -> Arc<Self> {
-        Arc::new(Self { used: AtomicUsize::new(0), limit, node: None })
+    fn new(limit: usize, level: Level, parent: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self { used: AtomicUsize::new(0), limit: AtomicUsize::new(limit), level, parent })
     }
 
-    pub fn for_query(self: &Arc<Self>, limit: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { used: AtomicUsize::new(0), limit: limit.unwrap_or(usize::MAX), node: Some(self.clone()) })
+    pub fn for_node(limit: usize) -> Arc<Self> {
+        Self::new(limit, Level::Node { groups: Mutex::default() }, None)
+    }
+
+    pub fn for_query(self: &Arc<Self>, limit: Option<usize>, allowance: Option<&Allowance>) -> Arc<Self> {
+        let parent = allowance.map_or_else(|| self.clone(), |allowance| self.for_member(allowance));
+        Self::new(limit.unwrap_or(usize::MAX), Level::Query, Some(parent))
+    }
+
+    fn for_member(
+        self: &Arc<Self>,
+        Allowance { group, memory_percent, query_memory_bytes, .. }: &Allowance,
+    ) -> Arc<Self> {
+        let Level::Node { groups } = &self.level else { unreachable!("a query's budget is made from the node's") };
+        let mut groups = groups.lock();
+        let shared = groups.get(group).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let shared = Self::new(0, Level::Group(group.clone()), Some(self.clone()));
+            groups.retain(|_, budget| budget.strong_count() > 0);
+            groups.insert(group.clone(), Arc::downgrade(&shared));
+            shared
+        });
+        shared.limit.store((self.own() as f64 * memory_percent / 100.0) as usize, Relaxed);
+        match *query_memory_bytes {
+            Some(bytes) => Self::new(bytes as usize, Level::GroupQuery(group.clone()), Some(shared)),
+            None => shared,
+        }
+    }
+
+    fn own(&self) -> usize {
+        self.limit.load(Relaxed)
     }
 
     pub fn node_limit(&self) -> usize {
-        self.node.as_deref().unwrap_or(self).limit
+        self.levels().last().unwrap_or(self).own()
     }
 
     /// A query's `query_mem_limit`.
     pub fn own_limit(&self) -> Option<usize> {
-        (self.limit < usize::MAX).then_some(self.limit)
+        Some(self.own()).filter(|&limit| limit < usize::MAX)
     }
 
     /// The most that could be granted.
     pub fn limit(&self) -> usize {
-        self.limit.min(self.node_limit())
+        self.levels().map(Self::own).fold(usize::MAX, usize::min)
     }
 
     fn levels(&self) -> impl Iterator<Item = &Self> {
-        std::iter::once(self).chain(self.node.as_deref())
+        std::iter::successors(Some(self), |level| level.parent.as_deref())
     }
 
     fn add(&self, bytes: usize) {
@@ -52,19 +97,24 @@ impl MemoryBudget {
 
     fn try_add(&self, bytes: usize) -> Result<()> {
         self.add(bytes);
-        let Some(full) = self.levels().find(|level| level.used.load(Relaxed) > level.limit) else { return Ok(()) };
+        let Some(full) = self.levels().find(|level| level.used.load(Relaxed) > level.own()) else { return Ok(()) };
         self.release(bytes);
-        let name = if full.node.is_some() { "query_mem_limit" } else { "the node's memory for queries" };
+        let name = match &full.level {
+            Level::Node { .. } => "the node's memory for queries".to_owned(),
+            Level::Group(group) => format!("is left of the mem_limit of resource group '{group}'"),
+            Level::GroupQuery(group) => format!("the big_query_mem_limit of resource group '{group}'"),
+            Level::Query => "query_mem_limit".to_owned(),
+        };
         Err(Error::new(
             ErrorKind::OutOfMemory,
-            format!("the query needs more memory than {name} ({} MB)", full.limit >> 20),
+            format!("the query needs more memory than {name} ({} MB)", full.own() >> 20),
         ))
     }
 }
 
 impl fmt::Display for MemoryBudget {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} of {} bytes", self.reserved(), self.limit)
+        write!(formatter, "{} of {} bytes", self.reserved(), self.own())
     }
 }
 

@@ -25,6 +25,7 @@ use crate::compile::run;
 use crate::execution::{Execution, cancelled, from_datafusion, to_datafusion, wait};
 use crate::pipeline::{Emit, Layout, Pipeline, Source};
 use crate::plan::{Expr, Program, Slot};
+use crate::turns;
 use crate::vector::Batch;
 
 /// Runs `produce` on a blocking thread of `runtime`, a few batches ahead of the reader. Dropping the stream stops it
@@ -36,8 +37,9 @@ pub fn blocking_stream<T: Send + 'static>(
     // The end is a message of its own, so that a thread that never ran cannot pass for an empty result.
     let (sender, receiver) = tokio::sync::mpsc::channel(4);
     runtime.spawn_blocking(move || {
-        let send = &mut |batch| sender.blocking_send(Ok(Some(batch))).map_err(|_| cancelled());
+        let send = &mut |batch| turns::without(|| sender.blocking_send(Ok(Some(batch)))).map_err(|_| cancelled());
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| produce(send)));
+        turns::give_back();
         _ = sender.blocking_send(outcome.unwrap_or_else(|_| Err(Error::internal("the query panicked"))).map(|()| None));
     });
     let next = |mut receiver: tokio::sync::mpsc::Receiver<Result<Option<T>>>| async move {

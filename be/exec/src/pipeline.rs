@@ -51,7 +51,12 @@ impl Feed {
             }
         }
         execution.check_cancelled()?;
-        self.source.read(morsel, &mut |batch| through(&self.operators, batch, emit))
+        let payer = execution.payer();
+        payer.take_turn();
+        self.source.read(morsel, &mut |batch| {
+            payer.take_turn();
+            through(&self.operators, batch, emit)
+        })
     }
 }
 
@@ -216,8 +221,8 @@ fn run_morsels<State: Send + 'static>(
     states: Vec<State>,
     sink: impl Fn(&mut State, usize, Batch) -> Result<()> + Send + Sync + 'static,
 ) -> Result<Vec<State>> {
-    let (feed, execution) = (feed.clone(), execution.clone());
+    let (feed, shared) = (feed.clone(), execution.clone());
     let task: Task<State> =
-        Arc::new(move |state, morsel| feed.read(morsel, &execution, &mut |batch| sink(state, morsel, batch)));
-    workers::run(morsels, states, task)
+        Arc::new(move |state, morsel| feed.read(morsel, &shared, &mut |batch| sink(state, morsel, batch)));
+    workers::run(execution.payer(), morsels, states, task)
 }

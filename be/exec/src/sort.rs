@@ -203,10 +203,11 @@ pub fn sorted_rows(relation: &Relation, keys: &[SortKey], execution: &Arc<Execut
     packed.into_iter().for_each(|packed| buckets[bucket_of(packed)].push(packed));
     let (buckets, execution) = (Arc::new(buckets.map(Mutex::new)), execution.clone());
     let shared = buckets.clone();
+    let payer = execution.payer();
     let sort = move |(): &mut (), bucket: usize| {
         execution.check_cancelled().and_then(|()| sort_bucket(&mut shared[bucket].lock(), &order, &execution))
     };
-    workers::run(0..buckets.len(), vec![(); thread_count()], Arc::new(sort))?;
+    workers::run(payer, 0..buckets.len(), vec![(); thread_count()], Arc::new(sort))?;
     let mut sorted = Vec::with_capacity(rows);
     buckets.iter().for_each(|bucket| sorted.extend(bucket.lock().iter().map(|&packed| packed as u32)));
     Ok(sorted)

@@ -7,13 +7,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use crossbeam::channel::{Sender, unbounded};
+use crossbeam::channel::{Receiver, Sender, unbounded};
 use crossbeam::utils::CachePadded;
 use parking_lot::Mutex;
+use staffa_common::background::{STACK_BYTES, lower_priority};
 use staffa_common::{Error, Result};
 
-/// Expressions are evaluated by recursion, and the parser bounds their depth for this much stack.
-const STACK_BYTES: usize = 64 << 20;
+use crate::turns::{self, Payer};
 
 pub fn thread_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -27,21 +27,33 @@ static TICKETS: LazyLock<Sender<Ticket>> = LazyLock::new(|| {
     let (sender, receiver) = unbounded::<Ticket>();
     for _ in 1..thread_count() {
         let (sender, receiver) = (sender.clone(), receiver.clone());
-        let help = move || {
-            for (job, seat) in &receiver {
-                // Between tasks, a helper goes to the back of the queue if other jobs wait.
-                if !job.work(seat, &|| !receiver.is_empty()) {
-                    _ = sender.send((job, seat));
-                }
-            }
-        };
         let builder = std::thread::Builder::new().name("pipeline".into()).stack_size(STACK_BYTES);
-        builder.spawn(help).expect("the system can start a thread");
+        builder.spawn(move || help(&sender, &receiver)).expect("the system can start a thread");
     }
     sender
 });
 
+fn help(sender: &Sender<Ticket>, receiver: &Receiver<Ticket>) {
+    lower_priority();
+    for mut ticket in receiver {
+        // With resource groups, the one that has had the least of its share goes first.
+        let rivals = if turns::are_in_force() { receiver.len() } else { 0 };
+        for mut rival in receiver.try_iter().take(rivals) {
+            if rival.0.payer().used() < ticket.0.payer().used() {
+                std::mem::swap(&mut rival, &mut ticket);
+            }
+            _ = sender.send(rival);
+        }
+        // Between tasks, a helper goes to the back of the queue if other jobs wait.
+        if !ticket.0.work(ticket.1, &|| !receiver.is_empty()) {
+            _ = sender.send(ticket);
+        }
+        turns::give_back();
+    }
+}
+
 trait Seated: Send + Sync {
+    fn payer(&self) -> &Payer;
     /// Returns whether the job has no task left.
     fn work(&self, seat: usize, should_yield: &dyn Fn() -> bool) -> bool;
 }
@@ -57,9 +69,14 @@ struct Job<State> {
     stretches: Vec<CachePadded<(AtomicUsize, usize)>>,
     seats: Vec<Seat<State>>,
     error: OnceLock<Error>,
+    payer: Payer,
 }
 
 impl<State: Send> Seated for Job<State> {
+    fn payer(&self) -> &Payer {
+        &self.payer
+    }
+
     fn work(&self, seat: usize, should_yield: &dyn Fn() -> bool) -> bool {
         let Some((state, task)) = &mut *self.seats[seat].lock() else { return true };
         for stretch in self.stretches[seat..].iter().chain(&self.stretches[..seat]) {
@@ -68,6 +85,7 @@ impl<State: Send> Seated for Job<State> {
                 && let index = next.fetch_add(1, Relaxed)
                 && index < *end
             {
+                self.payer.take_turn();
                 let outcome = catch_unwind(AssertUnwindSafe(|| task(state, index)));
                 if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::internal("a pipeline panicked"))) {
                     _ = self.error.set(error);
@@ -82,16 +100,23 @@ impl<State: Send> Seated for Job<State> {
 }
 
 /// Runs every task on one of `states`, each of which one thread has to itself, and gives the states back.
-pub fn run<State: Send + 'static>(tasks: Range<usize>, states: Vec<State>, task: Task<State>) -> Result<Vec<State>> {
+pub fn run<State: Send + 'static>(
+    payer: Payer,
+    tasks: Range<usize>,
+    states: Vec<State>,
+    task: Task<State>,
+) -> Result<Vec<State>> {
     let seats = states.len();
     let boundary = |seat: usize| tasks.start + tasks.len() * seat / seats;
     let job = Arc::new(Job {
         stretches: (0..seats).map(|seat| CachePadded::new((boundary(seat).into(), boundary(seat + 1)))).collect(),
         seats: states.into_iter().map(|state| Mutex::new(Some((state, task.clone())))).collect(),
         error: OnceLock::new(),
+        payer,
     });
     (1..seats.min(tasks.len())).for_each(|seat| _ = TICKETS.send((job.clone(), seat)));
     job.work(0, &|| false);
-    let states = job.seats.iter().filter_map(|seat| seat.lock().take()).map(|(state, _)| state).collect();
+    let vacate = |seat: &Seat<State>| seat.try_lock().unwrap_or_else(|| turns::without(|| seat.lock())).take();
+    let states = job.seats.iter().filter_map(vacate).map(|(state, _)| state).collect();
     job.error.get().cloned().map_or(Ok(states), Err)
 }

@@ -1,17 +1,23 @@
 //! Changes to definitions.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::TableId;
+use staffa_common::ids::{TableId, ViewId};
 use staffa_common::partition::{PartitionBounds, SliceUnit};
 use staffa_common::password::PasswordHash;
 use staffa_common::schema::TableSchema;
 use staffa_common::text::{civil_from_days, days_from_civil};
 use staffa_common::types::MICROS_PER_DAY;
+use staffa_common::view::MaterializedView;
 
+use crate::resource_groups::ResourceGroup;
 use crate::state::{TableDefinition, View};
 
 pub const MAX_BUCKETS: u32 = 1024;
 pub const MAX_PARTITIONS: usize = 100_000;
+/// Every flush of a table writes to each of its materialized views.
+pub const MAX_VIEWS: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewPartition {
@@ -115,4 +121,29 @@ pub enum Ddl {
         name: String,
         value: Option<String>,
     },
+    ChangeViews {
+        database: String,
+        table: TableId,
+        change: ViewChange,
+    },
+    /// `None` is no group. Fails with a conflict unless the group is still `old`.
+    SetResourceGroup {
+        name: String,
+        old: Option<Arc<ResourceGroup>>,
+        new: Option<ResourceGroup>,
+    },
+}
+
+/// A change to one table's materialized views. The leader then builds those that its shards lack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ViewChange {
+    /// Adds all or none, and gives each its id. Fails with a conflict if the table's columns have changed.
+    Add {
+        schema_version: u32,
+        views: Vec<MaterializedView>,
+    },
+    Drop(Vec<ViewId>),
+    Rename(ViewId, String),
+    /// Gives the view a new id, under which nothing is built yet.
+    Renew(ViewId),
 }

@@ -14,6 +14,7 @@ use crate::commit::conflict;
 use crate::ddl::{Ddl, NewPartition, NewTable};
 use crate::placement::Shard;
 use crate::state::{CatalogState, Database, Relation, Table, TableDefinition, View};
+use crate::views::is_materialized;
 
 impl CatalogState {
     pub(crate) fn alter(&mut self, ddl: Ddl) -> Result<()> {
@@ -29,15 +30,21 @@ impl CatalogState {
                 self.bind(&database, name, Relation::Table(id))?;
             }
             Ddl::DropTable { database, name } => {
-                self.retire_table(self.table(&database, &name)?.id);
+                let table = self.table(&database, &name)?.clone();
+                table.views.iter().try_for_each(|view| self.unbind_view(&database, view))?;
+                self.retire_table(table.id);
                 self.unbind(&database, &name)?;
             }
             Ddl::CreateView { database, name, view, replace } => self.create_view(&database, name, view, replace)?,
-            Ddl::DropView { database, name } => {
-                if let Relation::Table(_) = self.unbind(&database, &name)? {
+            Ddl::DropView { database, name } => match self.unbind(&database, &name)? {
+                Relation::View(_) => {}
+                Relation::Table(_) => {
                     return Err(Error::invalid(format!("'{database}.{name}' is a table, not a view")));
                 }
-            }
+                Relation::Materialized(_) => return Err(is_materialized(&database, &name)),
+            },
+            Ddl::ChangeViews { database, table, change } => self.change_views(&database, table, change)?,
+            Ddl::SetResourceGroup { name, old, new } => self.set_resource_group(name, old, new)?,
             Ddl::Rename { database, from, to } => self.rename(&database, &from, to)?,
             Ddl::SetSchema { table, schema } => self.table_mut(table)?.set_schema(schema)?,
             Ddl::SetReplicas { table, properties } => self.set_replicas(table, properties)?,
@@ -124,6 +131,9 @@ impl CatalogState {
 
     fn rename(&mut self, database: &str, from: &str, to: String) -> Result<()> {
         let relation = self.unbind(database, from)?;
+        if let Relation::Materialized(_) = relation {
+            return Err(is_materialized(database, from));
+        }
         if let Relation::Table(id) = relation
             && self.tables[&id].definition.partitioning == Partitioning::None
         {
@@ -145,7 +155,7 @@ impl CatalogState {
         Ok(())
     }
 
-    fn unbind(&mut self, database: &str, name: &str) -> Result<Relation> {
+    pub(crate) fn unbind(&mut self, database: &str, name: &str) -> Result<Relation> {
         let relation = self.relation(database, name)?.clone();
         self.databases[database].relations.remove(name);
         Ok(relation)
@@ -164,6 +174,7 @@ impl Table {
         if let Some(column) = added.find(|column| column.id < self.next_column_id) {
             return Err(Error::invalid(format!("column '{}' takes the id of a dropped column", column.name)));
         }
+        self.check_views_keep_columns(&schema)?;
         Arc::make_mut(&mut self.definition).schema = Arc::new(schema);
         self.next_column_id = self.next_column_id.max(check_columns(&self.definition)?);
         Ok(())

@@ -17,11 +17,13 @@ pub mod placement;
 mod processes;
 pub mod raft;
 mod recovery;
+pub mod resource_groups;
 mod running;
 mod snapshot;
 pub mod state;
 mod transactions;
 mod turn;
+mod views;
 
 pub use catalog::Catalog;
 pub use command::{Batch, Command, Proposal, Reply};

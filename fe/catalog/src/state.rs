@@ -16,7 +16,9 @@ use crate::nodes::NodeInfo;
 use crate::placement::Placement;
 pub use crate::placement::Shard;
 use crate::processes::{Process, Ticket};
+use crate::resource_groups::ResourceGroup;
 use crate::transactions::Transactions;
+use crate::views::is_materialized;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CatalogState {
@@ -30,6 +32,7 @@ pub struct CatalogState {
     pub users: OrdMap<String, PasswordHash>,
     /// Values given by `SET GLOBAL`, as text, under lower-case names.
     pub globals: OrdMap<String, String>,
+    pub resource_groups: OrdMap<String, Arc<ResourceGroup>>,
     pub frontends: OrdMap<NodeId, NodeInfo>,
     pub backends: OrdMap<NodeId, NodeInfo>,
     pub placement: Placement,
@@ -58,6 +61,7 @@ impl Default for CatalogState {
             tables: OrdMap::new(),
             users: OrdMap::unit("root".to_owned(), PasswordHash::of(b"")),
             globals: OrdMap::new(),
+            resource_groups: OrdMap::new(),
             frontends: OrdMap::new(),
             backends: OrdMap::new(),
             placement: Placement::default(),
@@ -84,6 +88,8 @@ pub struct Database {
 pub enum Relation {
     Table(TableId),
     View(Arc<View>),
+    /// This table's materialized view of the same name.
+    Materialized(TableId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -168,6 +174,7 @@ impl CatalogState {
         match self.relation(database, name)? {
             Relation::Table(id) => Ok(&self.tables[id]),
             Relation::View(_) => Err(Error::invalid(format!("'{database}.{name}' is a view, not a table"))),
+            Relation::Materialized(_) => Err(is_materialized(database, name)),
         }
     }
 

@@ -27,6 +27,7 @@ pub struct CreateTable {
     /// `None` leaves the choice to the system.
     pub buckets: Option<u32>,
     pub sort_key: Option<Vec<String>>,
+    pub rollups: Vec<Rollup>,
     pub properties: Vec<(String, String)>,
 }
 
@@ -129,6 +130,40 @@ pub struct CreateView {
     pub query_text: String,
 }
 
+/// A statement that builds materialized views, and returns when they are built.
+#[derive(Clone, Debug, PartialEq)]
+pub enum BuildViews {
+    Create(CreateMaterializedView),
+    AddRollups { table: TableName, rollups: Vec<Rollup> },
+    Refresh(ViewName),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateMaterializedView {
+    pub name: TableName,
+    pub if_not_exists: bool,
+    pub comment: String,
+    pub properties: Vec<(String, String)>,
+    pub query: Box<Query>,
+    pub query_text: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rollup {
+    pub name: String,
+    pub columns: Vec<String>,
+    /// The table or one of its views. Rows always come from the table, so this is only checked.
+    pub source: Option<String>,
+    pub properties: Vec<(String, String)>,
+}
+
+/// `view [ON table]`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ViewName {
+    pub view: TableName,
+    pub table: Option<TableName>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum DdlStatement {
     CreateDatabase {
@@ -153,6 +188,14 @@ pub enum DdlStatement {
         name: TableName,
         if_exists: bool,
     },
+    DropMaterializedView {
+        name: ViewName,
+        if_exists: bool,
+    },
+    RenameMaterializedView {
+        name: ViewName,
+        to: String,
+    },
     Truncate {
         table: TableName,
         partitions: Option<Vec<String>>,
@@ -161,11 +204,35 @@ pub enum DdlStatement {
         table: TableName,
         change: TableChange,
     },
+    ResourceGroup {
+        name: String,
+        change: GroupChange,
+    },
     /// `None` is the current user.
     SetPassword {
         user: Option<String>,
         password: PasswordHash,
     },
+}
+
+/// Conditions such as `user = 'a'` and `query_type IN ('select')`, by their lower-case names.
+pub type Conditions = Vec<(String, Vec<String>)>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum GroupChange {
+    Create {
+        if_not_exists: bool,
+        or_replace: bool,
+        classifiers: Vec<Conditions>,
+        properties: Vec<(String, String)>,
+    },
+    Drop {
+        if_exists: bool,
+    },
+    SetProperties(Vec<(String, String)>),
+    AddClassifiers(Vec<Conditions>),
+    /// By their ids. `None` drops all.
+    DropClassifiers(Option<Vec<u64>>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -178,6 +245,7 @@ pub enum TableChange {
         if_exists: bool,
     },
     Rename(TableName),
+    DropRollups(Vec<String>),
     /// `SET (...)`.
     SetProperties(Vec<(String, String)>),
     /// An index on these columns, which is checked and not built.

@@ -357,6 +357,11 @@ impl<'a> Lexer<'a> {
             }
             // A hint such as `JOIN [broadcast]`.
             Token::RBracket if *self.behind(2) == Token::LBracket && follows(3, "join") => (3, self.behind(3).clone()),
+            // StarRocks reads a synchronous view by name only with this hint.
+            Token::RBracket if *self.behind(2) == Token::LBracket && follows(1, "_sync_mv_") => {
+                self.tokens.truncate(self.tokens.len() - 2);
+                return Ok(());
+            }
             Token::Lt if follows(1, "array") || (follows(2, "as") && (follows(1, "map") || follows(1, "struct"))) => {
                 return Err(Error::unsupported(format_args!("the type {}", self.behind(1).to_string().to_uppercase())));
             }

@@ -11,14 +11,16 @@ mod limits;
 mod normalize;
 mod reader;
 mod statement;
+mod text;
 mod types;
 
-pub use definition::{CreateTable, CreateView, DdlStatement};
+pub use definition::{BuildViews, CreateTable, CreateView, DdlStatement};
 pub use limits::{MAX_DEPTH, MAX_TOKENS};
 pub use sqlparser;
 use sqlparser::ast::{Expr, Query};
 use staffa_common::{Error, ErrorKind, Result};
 pub use statement::*;
+pub use text::{quote_name, with_table_named};
 pub use types::{data_type_of, is_utf8};
 
 use crate::lexer::lex_statement;

@@ -3,7 +3,7 @@
 use sqlparser::ast::{Expr, LimitClause, OrderBy, Query, TableWithJoins, With};
 use staffa_common::{Error, ErrorKind, Result};
 
-use crate::definition::{CreateTable, CreateView, DdlStatement};
+use crate::definition::{BuildViews, CreateTable, CreateView, DdlStatement, ViewName};
 
 /// The only catalog. Names may start with it.
 pub const DEFAULT_CATALOG: &str = "default_catalog";
@@ -45,6 +45,7 @@ pub enum Statement {
     },
     CreateTable(CreateTable),
     CreateView(CreateView),
+    BuildViews(BuildViews),
     Ddl(DdlStatement),
     Compact(TableName),
     /// `ALTER SYSTEM`. Each node is named by its id or as `host:port`.
@@ -200,4 +201,17 @@ pub enum ShowSubject {
     AlterColumn {
         database: Option<String>,
     },
+    MaterializedViews {
+        database: Option<String>,
+    },
+    CreateMaterializedView(ViewName),
+    /// `SHOW ALTER MATERIALIZED VIEW` or `SHOW ALTER TABLE ROLLUP`.
+    ViewJobs {
+        database: Option<String>,
+    },
+    /// `DESC table ALL`.
+    ColumnsWithViews(TableName),
+    /// The one of this name, or all.
+    ResourceGroups(Option<String>),
+    WorkloadGroups,
 }

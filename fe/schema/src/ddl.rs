@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use staffa_catalog::Catalog;
-use staffa_catalog::ddl::{Ddl, NewPartition, NewTable};
+use staffa_catalog::ddl::{Ddl, NewPartition, NewTable, ViewChange};
 use staffa_catalog::state::{Table, TableDefinition, View};
-use staffa_common::ids::ColumnId;
+use staffa_common::ids::{ColumnId, ViewId};
 use staffa_common::partition::Partitioning;
 use staffa_common::schema::Column;
 use staffa_common::session::ResultColumn;
 use staffa_common::time_zone::TimeZone;
 use staffa_common::{Error, ErrorKind, Result, Value};
-use staffa_parser::definition::TableChange;
+use staffa_parser::definition::{TableChange, ViewName};
 use staffa_parser::{CreateTable, CreateView, DdlStatement, TableName};
 
 use crate::Variables;
@@ -19,7 +19,9 @@ use crate::columns::{ColumnFinder, altered_schema, column_of, definitions_of_res
 use crate::names::{check_name, check_writable, writable_database};
 use crate::partitions::{PartitionPlanner, is_automatic};
 use crate::properties::{check_properties, set_properties};
+use crate::resource_groups::change_group;
 use crate::tables::new_table;
+use crate::views::{find_view, view_of_table};
 
 /// `query_columns` describes the result of the statement's query, if it has one.
 pub fn define_table(
@@ -91,7 +93,7 @@ pub async fn run_ddl(
         }
         DdlStatement::DropDatabase { name, if_exists } => {
             check_writable(&name)?;
-            remove(catalog, Ddl::DropDatabase { name }, if_exists).await
+            unless_missing(catalog.alter(Ddl::DropDatabase { name }).await, if_exists)
         }
         DdlStatement::CreateTableLike { name, if_not_exists, source } => {
             let source = find_table(catalog, source.database_or(current_database)?, &source.name).await?;
@@ -99,10 +101,20 @@ pub async fn run_ddl(
             create_table(catalog, table, if_not_exists).await
         }
         DdlStatement::DropTable { name, if_exists } => {
-            remove(catalog, Ddl::DropTable { database: database_of(&name)?, name: name.name }, if_exists).await
+            let ddl = Ddl::DropTable { database: database_of(&name)?, name: name.name };
+            unless_missing(catalog.alter(ddl).await, if_exists)
         }
         DdlStatement::DropView { name, if_exists } => {
-            remove(catalog, Ddl::DropView { database: database_of(&name)?, name: name.name }, if_exists).await
+            let ddl = Ddl::DropView { database: database_of(&name)?, name: name.name };
+            unless_missing(catalog.alter(ddl).await, if_exists)
+        }
+        DdlStatement::DropMaterializedView { name, if_exists } => {
+            let dropped = change_view(catalog, &name, current_database, |id| ViewChange::Drop(vec![id])).await;
+            unless_missing(dropped, if_exists)
+        }
+        DdlStatement::RenameMaterializedView { name, to } => {
+            check_name("view", &to)?;
+            change_view(catalog, &name, current_database, |id| ViewChange::Rename(id, to)).await
         }
         DdlStatement::Truncate { table, partitions } => {
             let table = find_table(catalog, &database_of(&table)?, &table.name).await?.id;
@@ -111,10 +123,22 @@ pub async fn run_ddl(
         DdlStatement::AlterTable { table, change } => {
             alter_table(catalog, database_of(&table)?, table.name, change).await
         }
+        DdlStatement::ResourceGroup { name, change } => change_group(catalog, name, change).await,
         DdlStatement::SetPassword { user, password } => {
             catalog.alter(Ddl::SetPassword { user: user.unwrap_or_else(|| current_user.to_owned()), password }).await
         }
     }
+}
+
+async fn change_view(
+    catalog: &Catalog,
+    name: &ViewName,
+    current_database: Option<&str>,
+    change: impl FnOnce(ViewId) -> ViewChange,
+) -> Result<()> {
+    let snapshot = catalog.snapshot().await?;
+    let found = find_view(&snapshot, name, current_database)?;
+    catalog.alter(found.change(change(found.view.derivation.id))).await
 }
 
 async fn alter_table(catalog: &Catalog, database: String, name: String, change: TableChange) -> Result<()> {
@@ -149,6 +173,12 @@ async fn alter_table(catalog: &Catalog, database: String, name: String, change: 
                 return Ok(());
             }
             catalog.alter(Ddl::DropPartition { table: table.id, name: partition }).await
+        }
+        TableChange::DropRollups(names) => {
+            let table = current().await?;
+            let ids = names.iter().map(|name| Ok(view_of_table(&table, name)?.derivation.id));
+            let change = ViewChange::Drop(ids.collect::<Result<_>>()?);
+            catalog.alter(Ddl::ChangeViews { database, table: table.id, change }).await
         }
         TableChange::SetProperties(properties) => set_properties(catalog, current().await?.id, properties).await,
         TableChange::IndexHint(columns) => {
@@ -185,8 +215,8 @@ async fn create(catalog: &Catalog, ddl: Ddl, if_not_exists: bool) -> Result<()> 
     }
 }
 
-async fn remove(catalog: &Catalog, ddl: Ddl, if_exists: bool) -> Result<()> {
-    match catalog.alter(ddl).await {
+fn unless_missing(outcome: Result<()>, if_exists: bool) -> Result<()> {
+    match outcome {
         Err(Error { kind: ErrorKind::UnknownDatabase | ErrorKind::UnknownTable, .. }) if if_exists => Ok(()),
         outcome => outcome,
     }

@@ -9,10 +9,12 @@ use staffa_common::types::MICROS_PER_SECOND;
 use staffa_parser::may_hold_password;
 use staffa_parser::sqlparser::keywords::ALL_KEYWORDS;
 
+use crate::group_listings::{WORKLOAD_COLUMNS, workload_groups};
 use crate::relations::{Body, Listed, Sizes, database_names};
 use crate::replicas::replicas;
 use crate::rows::{NULL, Row, batch_of, columns_named, row, yes_or_no};
 use crate::variable_list::{CHARACTER_SET, COLLATION};
+use crate::view_listings::{materialized_views, view_proposals};
 use crate::{SystemContext, Variables, render};
 
 /// What MySQL calls its one catalog.
@@ -59,11 +61,11 @@ pub(crate) const SYSTEM_TABLES: &[SystemTable] = &[
          REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME"),
     // Tools quote the reserved words, and quoting one too many does no harm.
     table("keywords", |_| ALL_KEYWORDS.iter().map(|&word| row![word, 1]).collect(), "WORD, RESERVED:int"),
-    empty("materialized_views",
+    table("materialized_views", materialized_views,
         "MATERIALIZED_VIEW_ID:int, TABLE_SCHEMA, TABLE_NAME, REFRESH_TYPE, IS_ACTIVE, INACTIVE_REASON, \
          PARTITION_TYPE, TASK_ID:int, TASK_NAME, LAST_REFRESH_START_TIME:time, LAST_REFRESH_FINISHED_TIME:time, \
          LAST_REFRESH_DURATION, LAST_REFRESH_STATE, LAST_REFRESH_ERROR_CODE, LAST_REFRESH_ERROR_MESSAGE, \
-         TABLE_ROWS:int, MATERIALIZED_VIEW_DEFINITION"),
+         TABLE_ROWS:int, MATERIALIZED_VIEW_DEFINITION, BASE_TABLE_NAME, STATE, DATA_LENGTH:int"),
     empty("parameters",
         "SPECIFIC_CATALOG, SPECIFIC_SCHEMA, SPECIFIC_NAME, ORDINAL_POSITION:int, PARAMETER_MODE, PARAMETER_NAME, \
          DATA_TYPE, CHARACTER_MAXIMUM_LENGTH:int, CHARACTER_OCTET_LENGTH:int, NUMERIC_PRECISION:int, \
@@ -75,7 +77,7 @@ pub(crate) const SYSTEM_TABLES: &[SystemTable] = &[
          MAX_DATA_LENGTH:int, INDEX_LENGTH:int, DATA_FREE:int, CREATE_TIME:time, UPDATE_TIME:time, CHECK_TIME:time, \
          CHECKSUM:int, PARTITION_COMMENT, NODEGROUP, TABLESPACE_NAME"),
     table("processlist", |context| processes(context, usize::MAX),
-        "ID:int, USER, HOST, DB, COMMAND, TIME:int, STATE, INFO"),
+        "ID:int, USER, HOST, DB, COMMAND, TIME:int, STATE, INFO, RESOURCE_GROUP"),
     empty("referential_constraints",
         "CONSTRAINT_CATALOG, CONSTRAINT_SCHEMA, CONSTRAINT_NAME, UNIQUE_CONSTRAINT_CATALOG, UNIQUE_CONSTRAINT_SCHEMA, \
          UNIQUE_CONSTRAINT_NAME, MATCH_OPTION, UPDATE_RULE, DELETE_RULE, TABLE_NAME, REFERENCED_TABLE_NAME"),
@@ -111,9 +113,13 @@ pub(crate) const SYSTEM_TABLES: &[SystemTable] = &[
          EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE, ACTION_ORDER:int, ACTION_CONDITION, ACTION_STATEMENT, \
          ACTION_ORIENTATION, ACTION_TIMING, CREATED:time, SQL_MODE, DEFINER"),
     empty("user_privileges", "GRANTEE, TABLE_CATALOG, PRIVILEGE_TYPE, IS_GRANTABLE"),
+    table("view_proposals", view_proposals,
+        "TABLE_SCHEMA, TABLE_NAME, DDL, RUNS:int, TIME_SPENT_MS:int, TABLE_ROWS:int, ESTIMATED_VIEW_ROWS:int, \
+         ESTIMATED_SAVING_MS:int"),
     table("views", views,
         "TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, VIEW_DEFINITION, CHECK_OPTION, IS_UPDATABLE, DEFINER, \
          SECURITY_TYPE, CHARACTER_SET_CLIENT, COLLATION_CONNECTION"),
+    table("workload_groups", workload_groups, WORKLOAD_COLUMNS),
 ];
 
 pub(crate) fn find_system_table(name: &str) -> Option<&'static SystemTable> {
@@ -149,7 +155,10 @@ pub(crate) fn processes(context: &SystemContext, statement_characters: usize) ->
     let mut processes = (context.processes)();
     processes.sort_by_key(|process| process.id);
     let rows = processes.into_iter().map(|process| {
-        let (command, state) = if process.statement.is_some() { ("Query", "running") } else { ("Sleep", "") };
+        let (command, state) = match process.statement {
+            Some(_) => ("Query", if process.is_queued { "queued" } else { "running" }),
+            None => ("Sleep", ""),
+        };
         let statement = process.statement.as_ref().map(shown);
         row![
             process.id,
@@ -159,7 +168,8 @@ pub(crate) fn processes(context: &SystemContext, statement_characters: usize) ->
             command,
             process.elapsed.as_secs(),
             state,
-            statement
+            statement,
+            process.resource_group
         ]
     });
     rows.collect()
@@ -173,7 +183,7 @@ fn schemata(context: &SystemContext) -> Vec<Row> {
 #[rustfmt::skip]
 pub(crate) fn table_status(listed: &Listed, context: &SystemContext) -> Row {
     let table = listed.table();
-    let size = table.map(|table| Sizes::of(table).total());
+    let size = listed.size();
     let zone = context.variables.time_zone();
     let created = table.map(|table| zone.to_local(table.created_micros / MICROS_PER_SECOND * MICROS_PER_SECOND));
     row![
@@ -234,13 +244,22 @@ fn column_row(listed: &Listed, position: u32, column: &Column) -> Row {
         CATALOG, listed.database, listed.name, &column.name, position, render::default_text(column),
         yes_or_no(column.nullable), full_type.split('(').next(), length, length, digits, scale,
         (data_type == DataType::DateTime).then_some(6), is_text.then_some(CHARACTER_SET), is_text.then_some(COLLATION),
-        &full_type, key, column.fold.map_or("", render::fold_name), "", &column.comment, length.or(digits), scale,
+        &full_type, key, render::fold_name(column).unwrap_or_default(), "", &column.comment, length.or(digits), scale,
     ]
 }
 
 /// `DUP`, `AGG`, `UNI` or `PRI`.
 fn short_model_name(model: KeyModel) -> String {
     render::model_name(model)[..3].to_owned()
+}
+
+pub(crate) fn keys_type(model: KeyModel) -> &'static str {
+    match model {
+        KeyModel::Duplicate => "DUP_KEYS",
+        KeyModel::Aggregate => "AGG_KEYS",
+        KeyModel::Unique => "UNIQUE_KEYS",
+        KeyModel::Primary => "PRIMARY_KEYS",
+    }
 }
 
 pub(crate) fn stored_tables<'a>(context: &SystemContext<'a>) -> impl Iterator<Item = (Listed<'a>, &'a Table)> {
@@ -271,12 +290,8 @@ fn tables_config(context: &SystemContext) -> Vec<Row> {
     let describe = |(listed, table): (Listed, &Table)| {
         let definition = &table.definition;
         let schema = &definition.schema;
-        let (model, primary_key) = match schema.model {
-            KeyModel::Duplicate => ("DUP_KEYS", &[][..]),
-            KeyModel::Aggregate => ("AGG_KEYS", &[][..]),
-            KeyModel::Unique => ("UNIQUE_KEYS", &schema.key[..]),
-            KeyModel::Primary => ("PRIMARY_KEYS", &schema.key[..]),
-        };
+        let model = keys_type(schema.model);
+        let primary_key = if matches!(schema.model, KeyModel::Unique | KeyModel::Primary) { &schema.key[..] } else { &[] };
         let properties: serde_json::Value = render::properties(definition).collect();
         row![
             listed.database, listed.name, ENGINE, model, render::column_list(schema, primary_key),

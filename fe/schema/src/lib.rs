@@ -2,6 +2,7 @@
 
 mod columns;
 mod ddl;
+mod group_listings;
 mod information_schema;
 mod members;
 mod names;
@@ -10,11 +11,14 @@ mod properties;
 mod relations;
 mod render;
 mod replicas;
+mod resource_groups;
 mod rows;
 mod show;
 mod tables;
 mod variable_list;
 mod variables;
+mod view_listings;
+mod views;
 
 use std::time::Duration;
 
@@ -25,6 +29,7 @@ pub use names::INFORMATION_SCHEMA;
 pub use show::{SHOW_TABLE, ShowPlan, show};
 use staffa_catalog::state::CatalogState;
 pub use variables::Variables;
+pub use views::{NewView, find_view, view_query};
 
 /// What `SHOW` and information_schema describe.
 pub struct SystemContext<'a> {
@@ -32,6 +37,7 @@ pub struct SystemContext<'a> {
     pub variables: &'a Variables,
     pub database: Option<&'a str>,
     pub processes: &'a dyn Fn() -> Vec<Process>,
+    pub advice: &'a dyn Advice,
 }
 
 /// One connection, as `SHOW PROCESSLIST` lists it.
@@ -45,4 +51,26 @@ pub struct Process {
     pub elapsed: Duration,
     /// `None` while idle. One that may hold a password is not shown.
     pub statement: Option<String>,
+    pub resource_group: Option<String>,
+    /// The statement waits for others of its group to end.
+    pub is_queued: bool,
+}
+
+/// A materialized view that would have answered queries of the past.
+#[derive(Clone, Debug)]
+pub struct ViewProposal {
+    pub database: String,
+    pub table: String,
+    pub ddl: String,
+    pub runs: u64,
+    pub time_spent: Duration,
+    pub table_rows: u64,
+    pub view_rows: u64,
+    /// The part of `time_spent` that the view would have saved, by estimate.
+    pub saving: Duration,
+}
+
+pub trait Advice {
+    /// May block. The greatest saving is first.
+    fn view_proposals(&self) -> Vec<ViewProposal>;
 }

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 
 use staffa_catalog::state::{CatalogState, Relation, Shard, Table, View};
 use staffa_common::ids::PartitionId;
-use staffa_common::manifest::{SegmentMeta, Step};
+use staffa_common::manifest::{SegmentMeta, Step, StoredView};
 use staffa_common::schema::{Column, KeyModel};
+use staffa_common::view::MaterializedView;
 use staffa_common::{Error, ErrorKind, Result};
 
 use crate::information_schema::{SYSTEM_TABLES, SystemTable, find_system_table};
@@ -24,6 +25,7 @@ pub(crate) struct Listed<'a> {
 pub(crate) enum Body<'a> {
     Table(&'a Table),
     View(&'a View),
+    Materialized(&'a Table, &'a MaterializedView),
     System(&'static SystemTable),
 }
 
@@ -36,6 +38,9 @@ pub(crate) fn database_names(catalog: &CatalogState) -> Vec<&str> {
 
 impl<'a> Listed<'a> {
     pub fn find(catalog: &'a CatalogState, database: &'a str, name: &'a str) -> Result<Self> {
+        if let Some((table, view)) = catalog.materialized_view(database, name) {
+            return Ok(Self { database, name, body: Body::Materialized(table, view) });
+        }
         if !is_system_database(database) {
             return Ok(Self::stored(catalog, database, name, catalog.relation(database, name)?));
         }
@@ -60,6 +65,10 @@ impl<'a> Listed<'a> {
         let body = match relation {
             Relation::Table(id) => Body::Table(&catalog.tables[id]),
             Relation::View(view) => Body::View(view),
+            Relation::Materialized(id) => {
+                let table = &catalog.tables[id];
+                Body::Materialized(table, table.view_named(name).expect("a name is bound to a view that exists"))
+            }
         };
         Self { database, name, body }
     }
@@ -75,7 +84,7 @@ impl<'a> Listed<'a> {
     pub fn kind(&self) -> &'static str {
         match self.body {
             Body::Table(_) => "BASE TABLE",
-            Body::View(_) => "VIEW",
+            Body::View(_) | Body::Materialized(..) => "VIEW",
             Body::System(_) => "SYSTEM VIEW",
         }
     }
@@ -84,6 +93,7 @@ impl<'a> Listed<'a> {
         match self.body {
             Body::Table(table) => &table.definition.comment,
             Body::View(view) => &view.comment,
+            Body::Materialized(_, view) => &view.comment,
             Body::System(_) => "",
         }
     }
@@ -92,7 +102,21 @@ impl<'a> Listed<'a> {
         match self.body {
             Body::Table(table) => Cow::Borrowed(&table.definition.schema.columns),
             Body::View(view) => Cow::Borrowed(&view.columns),
+            Body::Materialized(_, view) => Cow::Borrowed(&view.columns),
             Body::System(table) => Cow::Owned(columns_named(table.columns)),
+        }
+    }
+
+    /// A table's bytes include those of its materialized views.
+    pub fn size(&self) -> Option<Size> {
+        match self.body {
+            Body::Table(table) => {
+                let mut size = Sizes::of(table).total();
+                size.bytes += table.views.iter().map(|view| Size::of_view(table, view).bytes).sum::<u64>();
+                Some(size)
+            }
+            Body::Materialized(table, view) => Some(Size::of_view(table, view)),
+            Body::View(_) | Body::System(_) => None,
         }
     }
 
@@ -121,6 +145,14 @@ pub(crate) struct Size {
 }
 
 impl Size {
+    /// What is stored, in which a group may have several rows and the latest commits have none.
+    pub fn of_view(table: &Table, view: &MaterializedView) -> Self {
+        let mut sizes = Sizes::default();
+        let stored = table.shards.iter().filter_map(|shard| shard.manifest.view(view.derivation.id));
+        stored.flat_map(StoredView::segments).for_each(|segment| sizes.add_segment(segment));
+        sizes.total()
+    }
+
     fn add(&mut self, other: Self) {
         self.rows += other.rows;
         self.bytes += other.bytes;

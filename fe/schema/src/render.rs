@@ -6,14 +6,11 @@ use staffa_common::partition::{Distribution, PartitionBounds, Partitioning, Time
 use staffa_common::schema::{Column, ColumnDefault, Fold, KeyModel, TableSchema};
 use staffa_common::text::format_value;
 use staffa_common::{DataType, Value};
+use staffa_parser::quote_name;
 
 use crate::columns::leading_key_length;
 use crate::partitions::is_automatic;
 use crate::properties::SEQUENCE_COLUMN;
-
-pub(crate) fn quote_name(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
 
 fn quote_text(text: &str) -> String {
     let escaped = text.replace('\\', r"\\").replace('"', "\\\"");
@@ -36,14 +33,17 @@ pub(crate) fn type_name(data_type: DataType) -> String {
     data_type.to_string().to_lowercase()
 }
 
-pub(crate) fn fold_name(fold: Fold) -> &'static str {
-    match fold {
+pub(crate) fn fold_name(column: &Column) -> Option<&'static str> {
+    column.fold.map(|fold| match fold {
         Fold::Sum => "SUM",
         Fold::Min => "MIN",
         Fold::Max => "MAX",
         Fold::Replace => "REPLACE",
         Fold::ReplaceIfNotNull => "REPLACE_IF_NOT_NULL",
-    }
+        Fold::Union if column.data_type == DataType::Bitmap => "BITMAP_UNION",
+        Fold::Union if column.data_type == DataType::Hll => "HLL_UNION",
+        Fold::Union => "PERCENTILE_UNION",
+    })
 }
 
 pub(crate) fn model_name(model: KeyModel) -> String {
@@ -129,7 +129,7 @@ fn partition_clause(table: &Table) -> Option<String> {
     Some(format!("PARTITION BY {method}({expression})\n({})", join(partitions, ",\n")))
 }
 
-fn comment_clause(comment: &str) -> Option<String> {
+pub(crate) fn comment_clause(comment: &str) -> Option<String> {
     (!comment.is_empty()).then(|| format!("COMMENT {}", quote_text(comment)))
 }
 
@@ -140,7 +140,7 @@ fn column_definition(column: &Column) -> String {
     };
     let parts = [
         Some(format!("  {} {}", quote_name(&column.name), type_name(column.data_type))),
-        column.fold.map(|fold| fold_name(fold).to_owned()),
+        fold_name(column).map(str::to_owned),
         Some(if column.nullable { "NULL" } else { "NOT NULL" }.to_owned()),
         default.map(|default| format!("DEFAULT {default}")),
         comment_clause(&column.comment),

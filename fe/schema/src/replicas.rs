@@ -10,8 +10,8 @@ use staffa_common::{Error, Result};
 use crate::SystemContext;
 use crate::information_schema::stored_tables;
 use crate::relations::Sizes;
-use crate::render::quote_name;
 use crate::rows::{Row, row};
+use staffa_parser::quote_name;
 
 #[rustfmt::skip]
 pub(crate) fn replicas(context: &SystemContext) -> Vec<Row> {

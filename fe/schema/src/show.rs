@@ -1,17 +1,19 @@
 //! `SHOW` and `DESCRIBE`. The rows are made here, and the query engine filters and orders them.
 
 use arrow::array::RecordBatch;
-use staffa_catalog::state::Table;
+use staffa_catalog::state::{CatalogState, Table};
 use staffa_common::schema::Column;
 use staffa_common::{Error, Result};
 use staffa_parser::sqlparser::ast::{BinaryOperator, Expr, Ident, Query, SetExpr, Value};
-use staffa_parser::{DEFAULT_CATALOG, Show, ShowSubject, TableName, database_or, parse_query};
+use staffa_parser::{DEFAULT_CATALOG, Show, ShowSubject, TableName, database_or, parse_query, quote_name};
 
+use crate::group_listings::{WORKLOAD_COLUMNS, resource_groups, workload_groups};
 use crate::information_schema::{character_sets, collations, engines, index_status, key_rows, processes, table_status};
 use crate::relations::{Body, Listed, Sizes, database_names};
 use crate::rows::{NULL, Row, batch_of, columns_named, row, yes_or_no};
 use crate::variable_list::{CHARACTER_SET, COLLATION};
-use crate::{Survey, SystemContext, Variables, members, render, replicas};
+use crate::views::{FoundView, find_view};
+use crate::{Survey, SystemContext, Variables, members, render, replicas, view_listings};
 
 /// The name by which a [`ShowPlan`]'s query reads its rows.
 pub const SHOW_TABLE: &str = "__show";
@@ -30,7 +32,8 @@ pub fn show(statement: Show, context: &SystemContext, survey: &Survey) -> Result
     let rows = batch_of(&columns, &rows);
     let like = like.map(|pattern| {
         let pattern = if matches!(subject, ShowSubject::Variables { .. }) { pattern.to_lowercase() } else { pattern };
-        let name = &columns.iter().find(|column| column.data_type.is_text()).expect("each listing has text").name;
+        let first_text = columns.iter().find(|column| column.data_type.is_text()).expect("each listing has text");
+        let name = &columns.iter().find(|column| column.name == "name").unwrap_or(first_text).name;
         Expr::Like {
             negated: false,
             any: false,
@@ -51,9 +54,16 @@ pub fn show(statement: Show, context: &SystemContext, survey: &Survey) -> Result
     Ok(ShowPlan { rows, query: Some(query) })
 }
 
-fn listing(subject: &ShowSubject, context: &SystemContext, survey: &Survey) -> Result<(Vec<Column>, Vec<Row>)> {
+fn listing<'a>(
+    subject: &'a ShowSubject,
+    context: &SystemContext<'a>,
+    survey: &Survey,
+) -> Result<(Vec<Column>, Vec<Row>)> {
     let catalog = context.catalog;
     let stored = |table: &TableName| catalog.table(table.database_or(context.database)?, &table.name);
+    let within = |database: &'a Option<String>| {
+        Listed::in_database(catalog, database_or(database.as_deref(), context.database)?)
+    };
     let (columns, rows) = match subject {
         ShowSubject::Databases => ("Database", database_names(catalog).into_iter().map(|name| row![name]).collect()),
         ShowSubject::Tables { database, full } => {
@@ -64,7 +74,7 @@ fn listing(subject: &ShowSubject, context: &SystemContext, survey: &Survey) -> R
             return Ok((columns, relations.iter().map(|listed| row![listed.name, listed.kind()]).collect()));
         }
         ShowSubject::TableStatus { database } => {
-            let relations = Listed::in_database(catalog, database_or(database.as_deref(), context.database)?)?;
+            let relations = within(database)?;
             let columns = "Name, Engine, Version:int, Row_format, Rows:int, Avg_row_length:int, Data_length:int, \
                 Max_data_length:int, Index_length:int, Data_free:int, Auto_increment:int, Create_time:time, \
                 Update_time:time, Check_time:time, Collation, Checksum:int, Create_options, Comment";
@@ -74,10 +84,10 @@ fn listing(subject: &ShowSubject, context: &SystemContext, survey: &Survey) -> R
             )
         }
         ShowSubject::Columns { table, full } => describe(&find(table, context)?, *full),
-        ShowSubject::Create(name) => definition(&find(name, context)?)?,
+        ShowSubject::Create(name) => definition(&find(name, context)?, catalog)?,
         ShowSubject::CreateDatabase(name) => {
             Listed::in_database(catalog, name)?;
-            ("Database, Create Database", vec![row![name, format!("CREATE DATABASE {}", render::quote_name(name))]])
+            ("Database, Create Database", vec![row![name, format!("CREATE DATABASE {}", quote_name(name))]])
         }
         ShowSubject::Partitions(table) => partitions(stored(table)?),
         ShowSubject::Tablets(table) => replicas::tablets(stored(table)?, context),
@@ -103,7 +113,7 @@ fn listing(subject: &ShowSubject, context: &SystemContext, survey: &Survey) -> R
         }
         ShowSubject::ProcessList { full } => {
             let characters = if *full { usize::MAX } else { BRIEF_STATEMENT_CHARACTERS };
-            ("Id:int, User, Host, Db, Command, Time:int, State, Info", processes(context, characters))
+            ("Id:int, User, Host, Db, Command, Time:int, State, Info, ResourceGroup", processes(context, characters))
         }
         // What would be a warning in MySQL is an error here.
         ShowSubject::Warnings => ("Level, Code:int, Message", Vec::new()),
@@ -118,9 +128,21 @@ fn listing(subject: &ShowSubject, context: &SystemContext, survey: &Survey) -> R
         }
         ShowSubject::Collation => ("Collation, Charset, Id:int, Default, Compiled, Sortlen:int", collations()),
         ShowSubject::Plugins => ("Name, Status, Type, Library, License", Vec::new()),
-        ShowSubject::AlterColumn { database } => {
-            column_jobs(&Listed::in_database(catalog, database_or(database.as_deref(), context.database)?)?)
+        ShowSubject::AlterColumn { database } => column_jobs(&within(database)?),
+        ShowSubject::ResourceGroups(name) => resource_groups(name.as_deref(), context)?,
+        ShowSubject::WorkloadGroups => (WORKLOAD_COLUMNS, workload_groups(context)),
+        ShowSubject::ViewJobs { database } => view_listings::view_jobs(within(database)?),
+        ShowSubject::MaterializedViews { database } => {
+            let columns = "id:int, database_name, name, refresh_type, is_active, inactive_reason, partition_type, \
+                task_id:int, task_name, last_refresh_start_time:time, last_refresh_finished_time:time, \
+                last_refresh_duration, last_refresh_state, last_refresh_error_code, last_refresh_error_message, \
+                rows:int, text, base_table_name, state, data_length:int";
+            (columns, view_listings::view_rows(catalog, within(database)?))
         }
+        ShowSubject::CreateMaterializedView(name) => {
+            view_definition(&find_view(catalog, name, context.database)?, catalog)
+        }
+        ShowSubject::ColumnsWithViews(table) => view_listings::columns_with_views(&table.name, stored(table)?),
     };
     Ok((columns_named(columns), rows))
 }
@@ -133,7 +155,7 @@ fn describe(listed: &Listed, full: bool) -> (&'static str, Vec<Row>) {
     let describe_column = |column: &Column| {
         let collation = if full { row![column.data_type.is_text().then_some(COLLATION)] } else { Vec::new() };
         let is_key = listed.key_model_of(column).is_some().to_string();
-        let fold = column.fold.map_or("", render::fold_name);
+        let fold = render::fold_name(column).unwrap_or_default();
         let rest = row![yes_or_no(column.nullable), is_key, render::default_text(column), fold, "", &column.comment];
         [row![&column.name, render::type_name(column.data_type)], collation, rest].concat()
     };
@@ -144,13 +166,21 @@ fn describe(listed: &Listed, full: bool) -> (&'static str, Vec<Row>) {
     (columns, listed.columns().iter().map(describe_column).collect())
 }
 
-fn definition(listed: &Listed) -> Result<(&'static str, Vec<Row>)> {
+fn view_definition(found: &FoundView, catalog: &CatalogState) -> (&'static str, Vec<Row>) {
+    let rows = vec![row![&found.view.name, view_listings::definition(catalog, found)]];
+    ("Materialized View, Create Materialized View", rows)
+}
+
+fn definition(listed: &Listed, catalog: &CatalogState) -> Result<(&'static str, Vec<Row>)> {
     let name = listed.name;
     match listed.body {
         Body::Table(table) => Ok(("Table, Create Table", vec![row![name, render::create_table_text(name, table)]])),
         Body::View(view) => {
             let rows = vec![row![name, render::create_view_text(name, view), CHARACTER_SET, COLLATION]];
             Ok(("View, Create View, character_set_client, collation_connection", rows))
+        }
+        Body::Materialized(table, view) => {
+            Ok(view_definition(&FoundView { database: listed.database, table, view }, catalog))
         }
         Body::System(_) => Err(Error::unsupported("SHOW CREATE TABLE of a system table")),
     }

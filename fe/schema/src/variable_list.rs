@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     /// A character set or collation of UTF-8.
     Encoding(&'static str),
     Zone,
+    /// The name of a resource group, or nothing.
+    Group,
     SqlMode,
     /// Takes any value, and changes nothing.
     Ignored(&'static str),
@@ -37,9 +39,12 @@ pub(crate) const VARIABLES: &[(&str, Kind)] = &[
     ("autocommit", Switch(true)),
     ("distributed_min_rows", Number { default: 1_000_000, least: 0, most: UNLIMITED }),
     ("enable_fast_paths", Switch(true)),
+    ("enable_materialized_view_rewrite", Switch(true)),
+    ("enable_sync_materialized_view_rewrite", Switch(true)),
     ("max_execution_time", Number { default: 0, least: 0, most: MAX_TIMEOUT_SECONDS * 1000 }),
     ("query_mem_limit", Number { default: 0, least: 0, most: UNLIMITED }),
     ("query_timeout", Number { default: 300, least: 1, most: MAX_TIMEOUT_SECONDS }),
+    ("resource_group", Group),
     ("sql_mode", SqlMode),
     ("sql_select_limit", Number { default: UNLIMITED, least: 0, most: UNLIMITED }),
     ("time_zone", Zone),
@@ -107,7 +112,6 @@ pub(crate) const VARIABLES: &[(&str, Kind)] = &[
     ("enable_cost_based_join_reorder", Ignored("0")),
     ("enable_fallback_to_original_planner", Ignored("0")),
     ("enable_global_runtime_filter", Ignored("0")),
-    ("enable_materialized_view_rewrite", Ignored("0")),
     ("enable_nereids_planner", Ignored("0")),
     ("enable_pipeline_engine", Ignored("0")),
     ("enable_pipeline_x_engine", Ignored("0")),
@@ -147,6 +151,7 @@ pub(crate) const ALIASES: &[(&str, &str)] = &[
     ("exec_mem_limit", "query_mem_limit"),
     ("tx_isolation", "transaction_isolation"),
     ("tx_read_only", "transaction_read_only"),
+    ("workload_group", "resource_group"),
 ];
 
 /// The parts of `sql_mode` that are honoured, or that ask for what is always so.

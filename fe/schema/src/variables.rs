@@ -32,6 +32,7 @@ struct Settings {
     query_timeout: Duration,
     distributed_min_rows: u64,
     enable_fast_paths: bool,
+    enable_materialized_view_rewrite: bool,
     pipes_as_concat: bool,
     autocommit: bool,
     read_only: bool,
@@ -58,6 +59,8 @@ impl Variables {
             query_timeout,
             distributed_min_rows: number("distributed_min_rows"),
             enable_fast_paths: number("enable_fast_paths") == 1,
+            enable_materialized_view_rewrite: number("enable_materialized_view_rewrite") == 1
+                && number("enable_sync_materialized_view_rewrite") == 1,
             pipes_as_concat: text("sql_mode").contains("PIPES_AS_CONCAT"),
             autocommit: number("autocommit") == 1,
             read_only: number("transaction_read_only") == 1,
@@ -78,7 +81,7 @@ impl Variables {
     /// `None` takes the global value.
     pub fn set(&mut self, name: &str, value: Option<Parameter>, catalog: &CatalogState) -> Result<()> {
         let variable = Variable::named(name)?;
-        let value = value.map_or_else(|| Ok(variable.global(catalog)), |value| variable.accept(&value))?;
+        let value = value.map_or_else(|| Ok(variable.global(catalog)), |value| variable.accept(&value, catalog))?;
         let mut values = BTreeMap::clone(&self.values);
         values.insert(variable.name, value);
         *self = Self::from_values(values);
@@ -88,7 +91,9 @@ impl Variables {
     /// Sets the value that new sessions start with. `None` restores the default.
     pub async fn set_global(catalog: &Catalog, name: &str, value: Option<Parameter>) -> Result<()> {
         let variable = Variable::named(name)?;
-        let value = value.map(|value| variable.accept(&value)).transpose()?.filter(|value| *value != Value::Null);
+        let state = catalog.current();
+        let value =
+            value.map(|value| variable.accept(&value, &state)).transpose()?.filter(|value| *value != Value::Null);
         catalog.alter(Ddl::SetGlobal { name: variable.name.to_owned(), value: value.as_ref().map(text_of) }).await
     }
 
@@ -107,6 +112,11 @@ impl Variables {
 
     pub fn enable_fast_paths(&self) -> bool {
         self.settings.enable_fast_paths
+    }
+
+    /// False if either of StarRocks' two switches for it is off.
+    pub fn enable_materialized_view_rewrite(&self) -> bool {
+        self.settings.enable_materialized_view_rewrite
     }
 
     pub fn pipes_as_concat(&self) -> bool {
@@ -128,6 +138,14 @@ impl Variables {
 
     pub fn query_mem_limit(&self) -> Option<u64> {
         self.settings.query_mem_limit
+    }
+
+    /// The group that the session has chosen. Empty if it leaves that to the classifiers.
+    pub fn resource_group(&self) -> &str {
+        match self.values.get("resource_group") {
+            Some(Value::Bytes(name)) => std::str::from_utf8(name).unwrap_or_default(),
+            _ => "",
+        }
     }
 
     /// Each name and its value as text, in order of name.
@@ -169,6 +187,7 @@ impl Variable {
             Kind::Choice(choices) => Value::text(choices[0]),
             Kind::Encoding(name) => Value::text(name),
             Kind::Zone => Value::text("UTC"),
+            Kind::Group => Value::text(""),
             Kind::SqlMode => Value::text("ONLY_FULL_GROUP_BY"),
             Kind::Ignored(text) => number_or_text(text),
             Kind::ReadOnlyText(text) => text.map_or(Value::Null, Value::text),
@@ -183,12 +202,16 @@ impl Variable {
         catalog.globals.get(self.name).and_then(|text| self.parse(text).ok()).unwrap_or_else(|| self.default())
     }
 
-    fn accept(self, given: &Parameter) -> Result<Value> {
+    fn accept(self, given: &Parameter, catalog: &CatalogState) -> Result<Value> {
         // Connector/J sets NULL to ask for results as they are stored, which they always are.
         if given.value == Value::Null && self.name == "character_set_results" {
             return Ok(Value::Null);
         }
-        self.parse(&format_value(&given.value, given.data_type))
+        let text = format_value(&given.value, given.data_type);
+        if matches!(self.kind, Kind::Group) && !text.is_empty() {
+            catalog.resource_group(&text)?;
+        }
+        self.parse(&text)
     }
 
     fn parse(self, text: &str) -> Result<Value> {
@@ -231,6 +254,7 @@ impl Variable {
                 modes.dedup();
                 Value::text(modes.join(","))
             }
+            Kind::Group => Value::text(text),
             Kind::Ignored(_) => number_or_text(text),
             Kind::ReadOnlyText(_) | Kind::ReadOnlyNumber(_) => {
                 return Err(Error::invalid(format!("Variable '{name}' is a read only variable")));

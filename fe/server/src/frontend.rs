@@ -14,6 +14,7 @@ use staffa_txn::Writer;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::admission::Queues;
 use crate::processes::Processes;
 
 /// How long a login, or a statement that needs no majority, waits for one.
@@ -25,6 +26,7 @@ pub struct Frontend {
     pub writer: Arc<Writer>,
     pub engine: Arc<Engine>,
     pub processes: Arc<Processes>,
+    pub queues: Arc<Queues>,
     /// Whether other machines can reach its ports.
     pub is_exposed: bool,
     /// False until the catalog here has the cluster's passwords.
@@ -41,8 +43,18 @@ impl Frontend {
         engine: Arc<Engine>,
         is_exposed: bool,
     ) -> Arc<Self> {
-        let (processes, takes_logins, is_login_doubtful) = Default::default();
-        Arc::new(Self { catalog, member, writer, engine, processes, is_exposed, takes_logins, is_login_doubtful })
+        let (processes, queues, takes_logins, is_login_doubtful) = Default::default();
+        Arc::new(Self {
+            catalog,
+            member,
+            writer,
+            engine,
+            processes,
+            queues,
+            is_exposed,
+            takes_logins,
+            is_login_doubtful,
+        })
     }
 
     /// Falls back on what this frontend has, so that an operator can log in to see why there is no majority.

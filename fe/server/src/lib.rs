@@ -3,6 +3,7 @@
 // The futures of a statement nest deeply, from the session down to a call between nodes.
 #![recursion_limit = "256"]
 
+mod admission;
 mod assignment;
 mod folder;
 mod frontend;
@@ -14,9 +15,10 @@ mod recovery;
 mod session;
 mod settings;
 mod system;
+mod views;
 mod writes;
 
-pub use node::{Node, STACK_BYTES};
+pub use node::Node;
 pub use options::NodeOptions;
 pub use ports::Addresses;
 pub use recovery::recover;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use staffa_catalog::{Catalog, CatalogOptions, Origin};
 use staffa_cluster::{Identity, Member, find_cluster};
+use staffa_common::background::{STACK_BYTES, lower_priority};
 use staffa_common::clock::SystemClock;
 use staffa_common::ids::NodeId;
 use staffa_common::time_zone::TimeZone;
@@ -26,8 +27,6 @@ use crate::ports::Ports;
 use crate::session::Sessions;
 use crate::{Addresses, NodeOptions, settings};
 
-/// The stack of a thread that parses or plans. The parser bounds the depth of a statement to fit it.
-pub const STACK_BYTES: usize = 64 << 20;
 /// Shares of the memory limit. The rest is for loads, compaction and connections.
 const CACHE_PERCENT: u64 = 40;
 const QUERY_PERCENT: u64 = 45;
@@ -83,6 +82,7 @@ impl Node {
         let queries = tokio::runtime::Builder::new_multi_thread()
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
+            .on_thread_start(lower_priority)
             .max_blocking_threads(MAX_QUERY_THREADS)
             .enable_all()
             .build()?;

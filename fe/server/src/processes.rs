@@ -10,11 +10,14 @@ use arrow::array::RecordBatch;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use staffa_common::allowance::Allowance;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_parser::may_hold_password;
 use staffa_schema::Process;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+
+use crate::admission::Place;
 
 /// A statement is listed up to this length.
 const LISTED_BYTES: usize = 4096;
@@ -30,7 +33,7 @@ pub struct Processes {
 pub struct Connection {
     pub id: u32,
     pub user: Arc<str>,
-    peer: SocketAddr,
+    pub peer: SocketAddr,
     pub killed: CancellationToken,
     activity: Mutex<Activity>,
 }
@@ -41,12 +44,15 @@ struct Activity {
     /// Counts statements, since a cursor may end after later ones began.
     serial: u64,
     running: Option<(String, CancellationToken)>,
+    /// The running statement's resource group, and whether it waits in its queue.
+    group: Option<(Arc<Allowance>, bool)>,
 }
 
 /// A statement in progress. Dropping it stops whatever is left of its work.
 pub struct Running {
-    connection: Arc<Connection>,
+    pub connection: Arc<Connection>,
     serial: u64,
+    pub place: Option<Place>,
     pub cancellation: CancellationToken,
     started: Instant,
     pub timeout: Duration,
@@ -58,7 +64,8 @@ impl Processes {
     }
 
     pub fn open(&self, id: u32, user: &str, peer: SocketAddr) -> Arc<Connection> {
-        let activity = Mutex::new(Activity { database: None, since: Instant::now(), serial: 0, running: None });
+        let activity =
+            Mutex::new(Activity { database: None, since: Instant::now(), serial: 0, running: None, group: None });
         let connection =
             Arc::new(Connection { id, user: user.into(), peer, killed: CancellationToken::new(), activity });
         self.connections.lock().insert(id, connection.clone());
@@ -98,6 +105,8 @@ impl Processes {
                 database: activity.database.clone(),
                 elapsed: activity.since.elapsed(),
                 statement: activity.running.as_ref().map(shown),
+                resource_group: activity.group.as_ref().map(|(allowance, _)| allowance.group.clone()),
+                is_queued: matches!(activity.group, Some((_, true))),
             }
         };
         connections.iter().map(describe).collect()
@@ -113,13 +122,17 @@ impl Connection {
         let (cancellation, started) = (self.killed.child_token(), Instant::now());
         let mut activity = self.activity.lock();
         activity.serial += 1;
-        activity.since = started;
+        (activity.since, activity.group) = (started, None);
         activity.running = Some((text[..text.floor_char_boundary(LISTED_BYTES)].to_owned(), cancellation.clone()));
-        Running { connection: self.clone(), serial: activity.serial, cancellation, started, timeout }
+        Running { connection: self.clone(), serial: activity.serial, place: None, cancellation, started, timeout }
     }
 }
 
 impl Running {
+    pub fn show_group(&self, allowance: &Arc<Allowance>, is_queued: bool) {
+        self.connection.activity.lock().group = Some((allowance.clone(), is_queued));
+    }
+
     /// Waits for `work`, unless the statement is killed or runs out of time first.
     pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let late = || timed_out(self.timeout);
@@ -170,7 +183,7 @@ impl Drop for Running {
         self.cancellation.cancel();
         let mut activity = self.connection.activity.lock();
         if activity.serial == self.serial {
-            (activity.since, activity.running) = (Instant::now(), None);
+            (activity.since, activity.running, activity.group) = (Instant::now(), None, None);
         }
     }
 }

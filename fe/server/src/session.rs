@@ -20,10 +20,11 @@ use staffa_parser::{
 use staffa_schema::{INFORMATION_SCHEMA, ShowPlan, Survey, Variables, create_view, run_ddl, show};
 use staffa_sql::{Planned, QueryContext};
 
+use crate::admission::{Work, admit};
 use crate::frontend::{Frontend, needs_no_majority};
 use crate::processes::{Batches, Connection, Running};
-use crate::system;
 use crate::writes::Write;
+use crate::{system, views};
 
 /// Longer text is parsed without holding up the other connections of its thread.
 const INLINE_PARSE_BYTES: usize = 64 << 10;
@@ -85,7 +86,7 @@ impl Session for SqlSession {
     async fn execute<'a>(&mut self, sql: &'a str, allow_more: bool) -> Result<(Outcome, Option<&'a str>)> {
         let (running, context) = self.begin(sql, Vec::new()).await?;
         if let Some(planned) = self.frontend.engine.cached(sql, &context) {
-            return Ok((self.rows(planned, &context, running), None));
+            return Ok((self.rows(planned, context, running).await?, None));
         }
         let Parsed { statement, rest, settings, .. } = self.parse(sql, allow_more)?;
         let cache_key = rest.is_none().then_some(sql);
@@ -118,7 +119,7 @@ impl Session for SqlSession {
             prepared.statement.downcast_ref().ok_or_else(|| Error::internal("the statement was prepared elsewhere"))?;
         let (running, context) = self.begin(text, parameters).await?;
         match self.frontend.engine.cached(text, &context) {
-            Some(planned) => Ok(self.rows(planned, &context, running)),
+            Some(planned) => self.rows(planned, context, running).await,
             None => self.run(statement.clone(), settings.clone(), Some(text), context, running).boxed().await,
         }
     }
@@ -191,6 +192,8 @@ impl SqlSession {
             connection_id: self.connection.id,
             now_micros: self.frontend.catalog.now_micros(),
             processes: Arc::new(move || processes.list()),
+            engine: self.frontend.engine.clone(),
+            allowance: None,
             cancellation: running.cancellation.clone(),
             listing: None,
             is_preparing: false,
@@ -198,7 +201,8 @@ impl SqlSession {
         Ok((running, context))
     }
 
-    fn rows(&self, planned: Arc<Planned>, context: &QueryContext, running: Running) -> Outcome {
+    async fn rows(&self, planned: Arc<Planned>, mut context: QueryContext, mut running: Running) -> Result<Outcome> {
+        admit(&self.frontend, Work::Read(&planned.tables), &mut context, &mut running).await?;
         let columns = planned.columns.clone();
         let limit = context
             .variables
@@ -212,8 +216,8 @@ impl SqlSession {
                 (batch.slice(0, rows), (batches, wanted - rows))
             }))
         };
-        let batches = futures::stream::try_unfold((self.frontend.engine.run(planned, context), limit), next).boxed();
-        Outcome::Rows { columns, batches: running.stream(batches) }
+        let batches = futures::stream::try_unfold((self.frontend.engine.run(planned, &context), limit), next).boxed();
+        Ok(Outcome::Rows { columns, batches: running.stream(batches) })
     }
 
     async fn run(
@@ -230,11 +234,14 @@ impl SqlSession {
             Arc::make_mut(&mut context.variables).set(&name, value, &context.snapshot)?;
             running.timeout = context.variables.query_timeout();
         }
+        if let Some(work) = Work::of_write(&statement, self.database.as_deref()) {
+            admit(&frontend, work, &mut context, &mut running).await?;
+        }
         let database = context.database.as_deref();
         match statement {
             Statement::Query(query) => {
                 let planned = running.guard(frontend.engine.plan(*query, cache_key, &context)).await?;
-                return Ok(self.rows(planned, &context, running));
+                return self.rows(planned, context, running).await;
             }
             Statement::Explain { analyze, statement } => {
                 let query = match *statement {
@@ -242,9 +249,11 @@ impl SqlSession {
                     _ if analyze => return Err(Error::unsupported("EXPLAIN ANALYZE of a statement that writes")),
                     write => Write::of(write, &context)?.query(&context)?,
                 };
-                let explain = async {
-                    frontend.engine.explain(frontend.engine.plan(query, None, &context).await?, analyze, &context).await
-                };
+                let planned = running.guard(frontend.engine.plan(query, None, &context)).await?;
+                if analyze {
+                    admit(&frontend, Work::Read(&planned.tables), &mut context, &mut running).await?;
+                }
+                let explain = frontend.engine.explain(planned, analyze, &context);
                 return Ok(listed(explanation(running.guard(explain).await?)?));
             }
             Statement::Show(subject) => return self.show(subject, context, running).await,
@@ -254,7 +263,11 @@ impl SqlSession {
             }
             Statement::CreateTable(definition) => {
                 self.check_writable(&context)?;
-                return crate::writes::create_table(definition, &frontend, &context, &running).await;
+                return views::create_table(definition, &frontend, context, &running).await;
+            }
+            Statement::BuildViews(statement) => {
+                self.check_writable(&context)?;
+                views::build(statement, &frontend, context, &running).await?;
             }
             Statement::CreateView(definition) => {
                 self.check_writable(&context)?;
@@ -313,7 +326,7 @@ impl SqlSession {
         let Some(query) = query else { return Ok(listed(rows)) };
         context.listing = Some(rows);
         let planned = running.guard(self.frontend.engine.plan(query, None, &context)).await?;
-        Ok(self.rows(planned, &context, running))
+        self.rows(planned, context, running).await
     }
 
     /// Later assignments see earlier ones. If one fails, the session keeps none.

@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use staffa_catalog::Snapshot;
+use staffa_common::allowance::Allowance;
 use staffa_common::session::Parameter;
 use staffa_schema::{Process, SystemContext, Variables};
 use tokio_util::sync::CancellationToken;
+
+use crate::engine::Engine;
 
 #[derive(Clone)]
 pub struct QueryContext {
@@ -24,6 +27,9 @@ pub struct QueryContext {
     /// When the statement began, in UTC.
     pub now_micros: i64,
     pub processes: Arc<dyn Fn() -> Vec<Process> + Send + Sync>,
+    pub engine: Arc<Engine>,
+    /// Set once the statement is admitted to a resource group.
+    pub allowance: Option<Arc<Allowance>>,
     pub cancellation: CancellationToken,
     /// The rows of a `SHOW` that has a filter, an order or a limit.
     pub listing: Option<RecordBatch>,
@@ -36,6 +42,7 @@ impl QueryContext {
             variables: &self.variables,
             database: self.database.as_deref(),
             processes: &*self.processes,
+            advice: self,
         }
     }
 

@@ -14,7 +14,8 @@ use staffa_common::ids::TableId;
 use staffa_common::session::Parameter;
 use staffa_common::{Error, Result, Value};
 use staffa_exec::{
-    Data, Execution, Held, MemoryBudget, Profile, Share, blocking_stream, from_datafusion, thread_count, wait,
+    Data, Execution, Held, Membership, MemoryBudget, Profile, Share, blocking_stream, from_datafusion, thread_count,
+    wait,
 };
 use staffa_parser::sqlparser::ast::{Expr, Query};
 use staffa_rpc::Network;
@@ -22,6 +23,7 @@ use staffa_storage::Storage;
 use staffa_txn::Writer;
 use tokio::runtime::Handle;
 
+use crate::advisor::Advisor;
 use crate::bind::literal_of;
 use crate::cache::PlanCache;
 use crate::changes::select_values;
@@ -41,6 +43,7 @@ pub struct Engine {
     runtime: Handle,
     cache: PlanCache,
     stock: SessionState,
+    pub advisor: Advisor,
 }
 
 impl Engine {
@@ -57,7 +60,8 @@ impl Engine {
         let environment =
             RuntimeEnvBuilder::new().with_temp_file_path(spill_dir).build_arc().map_err(from_datafusion)?;
         let stock = SessionStateBuilder::new().with_config(config).with_runtime_env(environment).build();
-        Ok(Arc::new(Self { network, storage, writer, memory, runtime, cache: PlanCache::default(), stock }))
+        let (cache, advisor) = Default::default();
+        Ok(Arc::new(Self { network, storage, writer, memory, runtime, cache, stock, advisor }))
     }
 
     /// The plan that `text` had last time, if it still holds.
@@ -178,10 +182,12 @@ impl Engine {
                 can_restart: Default::default(),
             })),
         };
+        let memory_limit = context.variables.query_mem_limit().map(|bytes| bytes as usize);
         Execution {
             data,
             mesh: None,
-            memory: self.memory.for_query(context.variables.query_mem_limit().map(|bytes| bytes as usize)),
+            memory: self.memory.for_query(memory_limit, context.allowance.as_deref()),
+            group: context.allowance.clone().map(Membership::new),
             cancellation: context.cancellation.clone(),
             profile,
             pin: Box::new(context.snapshot.clone()),

@@ -8,6 +8,7 @@
 //!
 //! On a cluster, `dispatch` then chooses replicas for each run, and puts in the exchanges that they need.
 
+pub mod advisor;
 mod bind;
 mod cache;
 mod changes;

@@ -31,7 +31,9 @@ pub fn run_fragments(
     let (query, encoded) = (uuid::Uuid::new_v4().as_u128(), encode(program)?);
     let start = async |(place, Fragment { node, tables })| {
         let (program, nodes, memory_limit) = (encoded.clone(), nodes.clone(), execution.memory.own_limit());
-        let task = Task { query, program, nodes, place, tables, memory_limit, is_profiled: profile.is_some() };
+        let allowance = execution.group.as_ref().map(|group| group.allowance.clone());
+        let task =
+            Task { query, program, nodes, place, tables, memory_limit, allowance, is_profiled: profile.is_some() };
         let (held, messages) = match task.nodes.len() {
             1 => network.stream(node, task).map_ok(|messages| (None, messages)).await,
             result => {

@@ -7,6 +7,7 @@ use datafusion::common::ScalarValue;
 use datafusion::physical_expr::expressions::Literal;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use staffa_common::allowance::Allowance;
 use staffa_common::ids::{NodeId, TableId};
 use staffa_common::{Error, Result};
 use staffa_rpc::Call;
@@ -35,6 +36,7 @@ pub(super) struct Task {
     pub place: usize,
     pub tables: Vec<(TableId, TableSnapshot)>,
     pub memory_limit: Option<usize>,
+    pub allowance: Option<Arc<Allowance>>,
     pub is_profiled: bool,
 }
 

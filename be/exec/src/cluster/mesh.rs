@@ -124,7 +124,7 @@ impl Mesh {
 
     fn block<T>(&self, wait: impl FnOnce() -> T) -> T {
         self.blocked.fetch_add(1, Relaxed);
-        let outcome = wait();
+        let outcome = crate::turns::without(wait);
         self.blocked.fetch_sub(1, Relaxed);
         outcome
     }

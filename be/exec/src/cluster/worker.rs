@@ -23,6 +23,7 @@ use crate::explain::Profile;
 use crate::memory::MemoryBudget;
 use crate::node::blocking_stream;
 use crate::plan::Program;
+use crate::turns::Membership;
 
 const PROGRAMS: usize = 1024;
 /// A longer program is seldom sent twice.
@@ -86,7 +87,7 @@ impl Fragments {
         cancellation: CancellationToken,
         emit: &mut dyn FnMut(Message) -> Result<()>,
     ) -> Result<()> {
-        let memory = self.memory.for_query(task.memory_limit);
+        let memory = self.memory.for_query(task.memory_limit, task.allowance.as_deref());
         let nodes = task.nodes.iter().map(|(node, _)| *node).collect();
         let mesh = (task.nodes.len() > 1).then(|| Arc::new(Mesh::new(task.place, nodes, outboxes, &memory)));
         let _listening = mesh.as_ref().map(|mesh| self.listen(&task, mesh, &cancellation)).transpose()?;
@@ -94,6 +95,7 @@ impl Fragments {
             data: Data::Held(Held { storage: self.storage.clone(), tables: task.tables.drain(..).collect() }),
             mesh,
             memory,
+            group: task.allowance.take().map(Membership::new),
             cancellation,
             profile: task.is_profiled.then(Profile::default),
             // The frontend holds the snapshot.

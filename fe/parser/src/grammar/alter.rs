@@ -3,9 +3,10 @@
 use sqlparser::tokenizer::Token;
 use staffa_common::{Error, Result};
 
-use crate::definition::{ColumnChange, ColumnPlace, TableChange};
+use super::resource_groups::GROUP;
+use crate::definition::{ColumnChange, ColumnPlace, TableChange, ViewName};
 use crate::reader::Reader;
-use crate::{DdlStatement, Statement};
+use crate::{BuildViews, DdlStatement, Statement, TableName};
 
 impl Reader<'_> {
     pub(super) fn drop_object(&mut self) -> Result<DdlStatement> {
@@ -15,6 +16,10 @@ impl Reader<'_> {
             DdlStatement::DropTable { if_exists: self.take("IF EXISTS"), name: self.table_name()? }
         } else if self.take("VIEW") {
             DdlStatement::DropView { if_exists: self.take("IF EXISTS"), name: self.table_name()? }
+        } else if self.take_any(GROUP) {
+            self.drop_group()?
+        } else if self.take("MATERIALIZED VIEW") {
+            DdlStatement::DropMaterializedView { if_exists: self.take("IF EXISTS"), name: self.view_name()? }
         } else {
             return Err(self.unsupported_form("DROP"));
         };
@@ -42,6 +47,12 @@ impl Reader<'_> {
         if self.take("VIEW") {
             return self.view(true, true);
         }
+        if self.take("MATERIALIZED VIEW") {
+            return self.alter_materialized_view().map(Statement::Ddl);
+        }
+        if self.take_any(GROUP) {
+            return self.alter_group().map(Statement::Ddl);
+        }
         if !self.take("TABLE") {
             return Err(self.unsupported_form("ALTER"));
         }
@@ -49,14 +60,18 @@ impl Reader<'_> {
         if self.take_any(&["COMPACT", "BASE COMPACT", "CUMULATIVE COMPACT"]) {
             return Ok(Statement::Compact(table));
         }
+        if self.take("ADD ROLLUP") {
+            return Ok(Statement::BuildViews(BuildViews::AddRollups { table, rollups: self.list(Self::rollup)? }));
+        }
+        if self.take("RENAME ROLLUP") {
+            let name = ViewName { view: TableName { database: None, name: self.name()? }, table: Some(table) };
+            return Ok(Statement::Ddl(DdlStatement::RenameMaterializedView { name, to: self.name()? }));
+        }
         Ok(Statement::Ddl(DdlStatement::AlterTable { table, change: self.table_change()? }))
     }
 
     fn table_change(&mut self) -> Result<TableChange> {
         let refused = [
-            "ADD ROLLUP",
-            "DROP ROLLUP",
-            "RENAME ROLLUP",
             "RENAME PARTITION",
             "ADD TEMPORARY PARTITION",
             "DROP TEMPORARY PARTITION",
@@ -83,6 +98,8 @@ impl Reader<'_> {
             let change = TableChange::DropPartition { if_exists: self.take("IF EXISTS"), name: self.name()? };
             self.take("FORCE");
             change
+        } else if self.take("DROP ROLLUP") {
+            TableChange::DropRollups(self.list(Self::name)?)
         } else if self.take("ADD INDEX") {
             self.name()?;
             TableChange::IndexHint(self.index_columns()?)

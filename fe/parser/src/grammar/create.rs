@@ -5,6 +5,7 @@ use sqlparser::tokenizer::Token;
 use staffa_common::schema::{Fold, KeyModel};
 use staffa_common::{DataType, Error, Result};
 
+use super::resource_groups::GROUP;
 use crate::definition::{ColumnDefinition, DefaultClause, DistributionClause, KeyClause, Literal, TableChange};
 use crate::lexer::is_word;
 use crate::reader::Reader;
@@ -23,6 +24,13 @@ const FOLDS: &[(&str, Fold)] = &[
     ("MAX", Fold::Max),
     ("REPLACE", Fold::Replace),
     ("REPLACE_IF_NOT_NULL", Fold::ReplaceIfNotNull),
+];
+
+const UNIONS: &[(&str, DataType)] = &[
+    ("BITMAP_UNION", DataType::Bitmap),
+    ("HLL_UNION", DataType::Hll),
+    ("PERCENTILE_UNION", DataType::Percentile),
+    ("QUANTILE_UNION", DataType::Percentile),
 ];
 
 /// Fills a clause that may be written only once.
@@ -45,6 +53,10 @@ impl Reader<'_> {
             self.create_table()
         } else if let Some(or_replace) = self.choose(&[("VIEW", false), ("OR REPLACE VIEW", true)]) {
             self.view(or_replace, false)
+        } else if self.take("MATERIALIZED VIEW") {
+            self.create_materialized_view()
+        } else if self.take_any(GROUP) {
+            self.create_group().map(Statement::Ddl)
         } else if self.take("INDEX") {
             self.take("IF NOT EXISTS");
             self.name()?;
@@ -70,6 +82,13 @@ impl Reader<'_> {
             _ => Vec::new(),
         };
         let comment = self.comment()?.unwrap_or_default();
+        let (query, query_text) = self.stored_query()?;
+        let view = CreateView { name, if_not_exists, or_replace, alter, columns, comment, query, query_text };
+        Ok(Statement::CreateView(view))
+    }
+
+    /// `AS query`, and the query's text.
+    pub(super) fn stored_query(&mut self) -> Result<(Box<ast::Query>, String)> {
         self.expect("AS")?;
         // The stored text is parsed again at each use, by other sessions and with no parameters.
         match self.remaining().find(|token| matches!(token, Token::StringConcat | Token::Placeholder(_))) {
@@ -80,27 +99,16 @@ impl Reader<'_> {
         let query_text = self.remaining_text().to_owned();
         let query = self.query()?;
         parse_query(&query_text)?;
-        Ok(Statement::CreateView(CreateView {
-            name,
-            if_not_exists,
-            or_replace,
-            alter,
-            columns,
-            comment,
-            query,
-            query_text,
-        }))
+        Ok((query, query_text))
     }
 
     fn create_table(&mut self) -> Result<Statement> {
         let if_not_exists = self.take("IF NOT EXISTS");
         let name = self.table_name()?;
         if self.take("LIKE") {
-            return Ok(Statement::Ddl(DdlStatement::CreateTableLike {
-                name,
-                if_not_exists,
-                source: self.table_name()?,
-            }));
+            let source = self.table_name()?;
+            self.refuse("CREATE TABLE ... LIKE ...", &["WITH ROLLUP"])?;
+            return Ok(Statement::Ddl(DdlStatement::CreateTableLike { name, if_not_exists, source }));
         }
         let mut table = CreateTable { name, if_not_exists, ..CreateTable::default() };
         if *self.peek(0) == Token::LParen && !self.at_query() {
@@ -170,13 +178,19 @@ impl Reader<'_> {
         loop {
             let refused = ["AUTO_INCREMENT", "ON UPDATE", "UNIQUE", "CHECK", "REFERENCES", "ZEROFILL"];
             self.refuse("", &refused).map_err(place)?;
-            self.refuse("the aggregate", &["HLL_UNION", "BITMAP_UNION", "PERCENTILE_UNION", "QUANTILE_UNION"])?;
             if self.at("AS") || self.at("GENERATED") {
                 return Err(place(Error::unsupported("a generated column")));
             } else if let Some(allowed) = self.choose(&[("NULL", true), ("NOT NULL", false)]) {
                 set_once(&mut nullable, allowed, "NULL or NOT NULL").map_err(place)?;
             } else if let Some(function) = self.choose(FOLDS) {
                 set_once(&mut fold, function, "the aggregate").map_err(place)?;
+            } else if let Some(wanted) = self.choose(UNIONS) {
+                if wanted != data_type {
+                    return Err(place(Error::invalid(format!(
+                        "{wanted}_UNION needs the type {wanted}, not {data_type}"
+                    ))));
+                }
+                set_once(&mut fold, Fold::Union, "the aggregate").map_err(place)?;
             } else if self.take("DEFAULT") {
                 set_once(&mut default, self.default_value()?, "DEFAULT").map_err(place)?;
             } else if let Some(text) = self.comment()? {
@@ -242,7 +256,7 @@ impl Reader<'_> {
 
     /// Reads one clause after the columns, if there is one. The dialects order them differently, so any order does.
     fn table_clause(&mut self, table: &mut CreateTable) -> Result<bool> {
-        self.refuse("CREATE TABLE ...", &["ROLLUP", "BROKER PROPERTIES", "AUTO_INCREMENT", "LIKE"])?;
+        self.refuse("CREATE TABLE ...", &["BROKER PROPERTIES", "AUTO_INCREMENT", "LIKE"])?;
         if self.take("ENGINE") {
             self.take_symbol(Token::Eq);
             // Tools made for MySQL name its default engine.
@@ -265,6 +279,8 @@ impl Reader<'_> {
         } else if self.take_any(&["ORDER BY", "CLUSTER BY"]) {
             let columns = if self.take_empty_brackets() { Vec::new() } else { self.bracketed_list(Self::sort_column)? };
             set_once(&mut table.sort_key, columns, "ORDER BY")?;
+        } else if self.take("ROLLUP") {
+            table.rollups.extend(self.bracketed_list(Self::rollup)?);
         } else if self.take("PROPERTIES") {
             table.properties.extend(self.properties()?);
         } else {
@@ -281,7 +297,7 @@ impl Reader<'_> {
         Ok(name)
     }
 
-    fn comment(&mut self) -> Result<Option<String>> {
+    pub(super) fn comment(&mut self) -> Result<Option<String>> {
         if !self.take("COMMENT") {
             return Ok(None);
         }

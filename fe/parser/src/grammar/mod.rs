@@ -4,9 +4,11 @@ mod alter;
 mod create;
 mod dml;
 mod partition;
+mod resource_groups;
 mod set;
 mod show;
 mod system;
+mod views;
 
 use sqlparser::tokenizer::Token;
 use staffa_common::{Error, Result};
@@ -48,6 +50,8 @@ impl Reader<'_> {
             self.cancel_decommission()
         } else if self.take("DROP") {
             self.drop_object().map(Statement::Ddl)
+        } else if self.take("REFRESH MATERIALIZED VIEW") {
+            self.refresh_materialized_view()
         } else if self.take("RENAME TABLE") {
             self.rename_table().map(Statement::Ddl)
         } else if self.take("TRUNCATE") {

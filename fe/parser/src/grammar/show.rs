@@ -18,8 +18,11 @@ impl Reader<'_> {
     }
 
     pub(super) fn describe(&mut self) -> Result<Show> {
-        let subject = ShowSubject::Columns { table: self.table_name()?, full: false };
-        self.refuse("DESCRIBE ...", &["ALL"])?;
+        let table = self.table_name()?;
+        let subject = match self.take("ALL") {
+            true => ShowSubject::ColumnsWithViews(table),
+            false => ShowSubject::Columns { table, full: false },
+        };
         let like = (!self.at_end()).then(|| self.name_or_string()).transpose()?;
         Ok(Show { subject, like, selection: None, order_by: None, limit: None })
     }
@@ -41,6 +44,9 @@ impl Reader<'_> {
             ("CHAR SET", ShowSubject::Charset),
             ("COLLATION", ShowSubject::Collation),
             ("PLUGINS", ShowSubject::Plugins),
+            ("RESOURCE GROUPS ALL", ShowSubject::ResourceGroups(None)),
+            ("RESOURCE GROUPS", ShowSubject::ResourceGroups(None)),
+            ("WORKLOAD GROUPS", ShowSubject::WorkloadGroups),
             ("FRONTENDS", ShowSubject::Frontends),
             ("BACKENDS", ShowSubject::Backends),
         ]);
@@ -51,12 +57,20 @@ impl Reader<'_> {
                 check_catalog(&catalog)?;
             }
             ShowSubject::Databases
+        } else if self.take("RESOURCE GROUP") {
+            ShowSubject::ResourceGroups(Some(self.name_or_string()?))
         } else if self.take("TABLES") {
             ShowSubject::Tables { database: self.source()?, full }
         } else if self.take("TABLE STATUS") {
             ShowSubject::TableStatus { database: self.source()? }
         } else if self.take("ALTER TABLE COLUMN") {
             ShowSubject::AlterColumn { database: self.source()? }
+        } else if self.take_any(&["ALTER TABLE ROLLUP", "ALTER MATERIALIZED VIEW", "ALTER TABLE MATERIALIZED VIEW"]) {
+            ShowSubject::ViewJobs { database: self.source()? }
+        } else if self.take_any(&["MATERIALIZED VIEWS", "MATERIALIZED VIEW"]) {
+            ShowSubject::MaterializedViews { database: self.source()? }
+        } else if self.take("CREATE MATERIALIZED VIEW") {
+            ShowSubject::CreateMaterializedView(self.view_name()?)
         } else if self.take_any(&["COLUMNS", "FIELDS"]) {
             ShowSubject::Columns { table: self.shown_table()?, full }
         } else if self.take_any(&["INDEX", "INDEXES", "KEY", "KEYS"]) {

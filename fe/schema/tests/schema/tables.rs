@@ -126,7 +126,7 @@ async fn views_keep_their_text() {
     let server = Server::start().await;
     let view = || match server.catalog.current().relation("d", "v").unwrap() {
         Relation::View(view) => view.clone(),
-        Relation::Table(_) => panic!(),
+        _ => panic!(),
     };
     server.refuses("ALTER VIEW v AS SELECT 1", "Unknown table 'd.v'").await;
     server.run(r#"CREATE VIEW v (x COMMENT 'a "b"', y) COMMENT 'c' AS select '\\', /* two */ "é" -- end"#).await;

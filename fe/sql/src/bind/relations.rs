@@ -96,6 +96,7 @@ impl Binder<'_> {
                             let origin = ColumnOrigin { database, table: name.name.clone() };
                             return self.stored(origin, &context.snapshot.tables[id], partitions, is_target);
                         }
+                        Stored::Materialized(_) => return Err(unsupported("selecting from a materialized view")),
                         Stored::View(view) => self.view(view).map_err(|inner| match from_datafusion(inner) {
                             // Naming each view of a cycle would repeat it hundreds of times.
                             inner if inner.kind == ErrorKind::LimitExceeded => to_datafusion(inner),
