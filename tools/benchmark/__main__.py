@@ -5,7 +5,7 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from benchmark.engines import Engine
 from benchmark.engines.peers import PEERS, DuckDb
 from benchmark.engines.staffa import INTERFACES, Staffa
 from benchmark.measure import Results, ensure_loaded, measure
+from benchmark.options import list_of, numbers
 from benchmark.report import print_report, print_speed_up
 from benchmark.servers import idle_bytes
 from benchmark.small_requests import report_small_requests
@@ -27,20 +28,6 @@ SUITES: dict[str, Callable[[argparse.Namespace], suites.Suite]] = {
     "ad_events": lambda options: suites.ad_events(options.rows),
     "nycflights13": lambda _: suites.nycflights13(),
 }
-
-
-def list_of(choices: Collection[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        chosen = [] if text == "none" else text.split(",")
-        if not set(chosen) <= set(choices):
-            raise argparse.ArgumentTypeError(f"expected 'none' or some of {','.join(choices)}")
-        return list(dict.fromkeys(chosen))
-
-    return parse
-
-
-def numbers(text: str) -> list[int]:
-    return [int(number) for number in text.split(",")]
 
 
 def shapes(text: str) -> list[Shape | None]:

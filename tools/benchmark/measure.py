@@ -40,7 +40,7 @@ class Results:
 def ensure_loaded(engine: Engine, reload: bool) -> float:
     """Returns the seconds that the load took, now or in the run that made the store."""
     receipt = engine.folder.with_suffix(".json")
-    schema = hashlib.sha256("".join(table.statement for table in engine.suite.tables).encode()).hexdigest()
+    schema = hashlib.sha256(engine.recipe().encode()).hexdigest()
     if not reload and receipt.exists() and engine.folder.exists():
         kept = json.loads(receipt.read_text())
         if kept["schema"] == schema:

@@ -26,9 +26,13 @@ def start_servers(
 
 
 def connect(node: Node, database: str = "", timeout: int | None = None) -> CMySQLConnection:
+    return connect_to(node.host, node.ports.mysql, database, timeout)
+
+
+def connect_to(host: str, port: int, database: str = "", timeout: int | None = None) -> CMySQLConnection:
     return CMySQLConnection(
-        host=node.host,
-        port=node.ports.mysql,
+        host=host,
+        port=port,
         user="root",
         database=database,
         ssl_disabled=True,

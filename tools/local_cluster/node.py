@@ -32,6 +32,12 @@ def free_port() -> int:
     raise OSError(f"found no free port from {PORTS.start} to {PORTS.stop}")
 
 
+def processor_seconds(stat: Path) -> float:
+    """The user and system time in a process's `stat` file."""
+    user, system = stat.read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 @dataclass(frozen=True)
 class Ports:
     mysql: int = field(default_factory=free_port)
@@ -154,8 +160,7 @@ class Node:
         return 1024 * int(self.kernel_file("status").read_text().partition(f"{measure}:")[2].split()[0])
 
     def processor_seconds(self) -> float:
-        user, system = self.kernel_file("stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return processor_seconds(self.kernel_file("stat"))
 
     def kernel_file(self, name: str) -> Path:
         if (process := self.process) is None:

@@ -46,6 +46,10 @@ class Engine(ABC):
     def load(self, table: Table) -> None:
         """Creates and fills the table, and leaves it sorted, merged and on disk."""
 
+    def recipe(self) -> str:
+        """A kept store is loaded again when this changes."""
+        return "".join(table.statement for table in self.suite.tables)
+
     def settle(self) -> None:  # noqa: B027
         """Waits until no work goes on in the background."""
 
