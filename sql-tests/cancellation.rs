@@ -23,7 +23,9 @@ fn for_each_long_query(shape: Shape, check: impl Fn(&Server, &mut Client, &str))
     for fast in [true, false] {
         for sql in LONG_QUERIES {
             let mut victim = server.ports.client_in("test");
-            victim.run(&format!("SET enable_fast_paths = {fast}, distributed_min_rows = 0"));
+            victim.run(&format!(
+                "SET enable_fast_paths = {fast}, distributed_min_rows = 0, enable_small_queries = false"
+            ));
             check(&server, &mut victim, sql);
             assert_eq!(client.lines("SELECT count(*) FROM n"), ["10000"]);
         }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use mysql_async::consts::ColumnType;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, OptsBuilder, Row};
+use mysql_async::{Conn, OptsBuilder, Row, Value};
 use staffa_common::session::MAX_PACKET_BYTES;
 use tokio::runtime::Runtime;
 
@@ -12,7 +13,7 @@ use crate::process::PATIENCE;
 /// What MySQL's own client reports when the server is gone.
 pub const CONNECTION_LOST: u16 = 2013;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SqlError {
     pub code: u16,
     pub state: String,
@@ -35,7 +36,7 @@ impl std::error::Error for SqlError {}
 
 pub type TextRow = Vec<Option<String>>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Reply {
     /// 0 for a statement that has no result set.
     pub column_count: usize,
@@ -59,8 +60,30 @@ fn finish<T>(runtime: &Runtime, work: impl Future<Output = mysql_async::Result<T
 }
 
 fn text_row(row: Row) -> TextRow {
-    let cells = row.unwrap().into_iter().map(mysql_async::from_value::<Option<Vec<u8>>>);
-    cells.map(|cell| cell.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())).collect()
+    let columns = row.columns();
+    row.unwrap().into_iter().zip(columns.iter()).map(|(value, column)| text(value, column.column_type())).collect()
+}
+
+/// A value of the binary protocol is spelt as the text protocol would, but for a float's notation.
+fn text(value: Value, column_type: ColumnType) -> Option<String> {
+    Some(match value {
+        Value::NULL => return None,
+        Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+        Value::Date(year, month, day, hour, minute, second, micros) => {
+            let date = format!("{year:04}-{month:02}-{day:02}");
+            match (column_type, micros) {
+                (ColumnType::MYSQL_TYPE_DATE, _) => date,
+                (_, 0) => format!("{date} {hour:02}:{minute:02}:{second:02}"),
+                _ => format!("{date} {hour:02}:{minute:02}:{second:02}.{micros:06}"),
+            }
+        }
+        number => number.as_sql(true),
+    })
+}
+
+fn lines_of(rows: &[TextRow]) -> Vec<String> {
+    let line = |row: &TextRow| row.iter().map(|cell| cell.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join(" ");
+    rows.iter().map(line).collect()
 }
 
 impl Client {
@@ -88,6 +111,12 @@ impl Client {
 
     /// Gives the first statement's result, or the error of any.
     pub fn try_run(&mut self, sql: &str) -> Result<Reply, SqlError> {
+        let plain = if sql.contains(" ROLLUP ") && sql.starts_with("ALTER") || sql.contains("enable_materialized") {
+            "SELECT 1".into()
+        } else {
+            sql.replace("MATERIALIZED VIEW", "VIEW")
+        };
+        let sql = if std::env::var("PLAIN_VIEWS").is_ok() { &plain } else { sql };
         self.driver(async |connection| {
             let mut result = connection.query_iter(sql).await?;
             let (column_count, affected_rows) = (result.columns_ref().len(), result.affected_rows());
@@ -108,9 +137,24 @@ impl Client {
     /// Each row as its values with spaces between.
     #[track_caller]
     pub fn lines(&mut self, sql: &str) -> Vec<String> {
-        let line =
-            |row: &TextRow| row.iter().map(|cell| cell.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join(" ");
-        self.run(sql).rows.iter().map(line).collect()
+        lines_of(&self.run(sql).rows)
+    }
+
+    /// The statement is prepared when this client first runs it.
+    pub fn try_execute(&mut self, sql: &str, parameters: Vec<Value>) -> Result<Vec<TextRow>, SqlError> {
+        self.driver(async |connection| connection.exec_map(sql, parameters, text_row).await)
+    }
+
+    #[track_caller]
+    pub fn prepared_lines(&mut self, sql: &str, parameters: &[Value]) -> Vec<String> {
+        match self.try_execute(sql, parameters.to_vec()) {
+            Ok(rows) => lines_of(&rows),
+            Err(error) => panic!("{error}\nin: {sql}\nwith: {parameters:?}"),
+        }
+    }
+
+    pub fn explain(&mut self, query: &str) -> Result<String, SqlError> {
+        Ok(lines_of(&self.try_run(&format!("EXPLAIN {query}"))?.rows).join("\n"))
     }
 
     #[track_caller]

@@ -2,10 +2,10 @@
 //!
 //! `DIFFERENTIAL_SEEDS` is one seed or a range, such as `100..150`. `DIFFERENTIAL_QUERIES` is the count for each seed.
 
-mod domain;
-mod expressions;
+pub mod domain;
+pub mod expressions;
 mod queries;
-mod tables;
+pub mod tables;
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -21,9 +21,9 @@ const OVERFLOW: u16 = 1690;
 const FLOAT_TOLERANCE: f64 = 1e-9;
 const WORKERS: usize = 2;
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("DIFFERENTIAL_SEEDS") else { return 0..6 };
-    let number = |text: &str| text.parse::<u64>().expect("DIFFERENTIAL_SEEDS is a number or a range");
+pub fn seeds(variable: &str, default: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var(variable) else { return default };
+    let number = |text: &str| text.parse::<u64>().unwrap_or_else(|_| panic!("{variable} is a number or a range"));
     match text.split_once("..") {
         Some((start, end)) => number(start)..number(end),
         None => number(&text)..number(&text) + 1,
@@ -43,7 +43,7 @@ in_each_shape!(fast_paths_agree_with_stock_operators);
 fn fast_paths_agree_with_stock_operators(shape: Shape) {
     let server = Mutex::new(Server::start(shape));
     let query_count = std::env::var("DIFFERENTIAL_QUERIES").map_or(50, |text| text.parse().unwrap());
-    let (seeds, tally) = (Mutex::new(seeds()), Mutex::new(Tally::default()));
+    let (seeds, tally) = (Mutex::new(seeds("DIFFERENTIAL_SEEDS", 0..6)), Mutex::new(Tally::default()));
     let next_seed = || seeds.lock().unwrap().next();
     std::thread::scope(|scope| {
         for _ in 0..WORKERS {
@@ -99,7 +99,22 @@ fn is_lost(client: &mut Client) -> bool {
 
 /// Gives the number of rows, or `None` if both sides overflowed.
 fn compare(query: &Query, fast: &mut Client, stock: &mut Client) -> Result<Option<usize>, String> {
-    let (mut fast, mut stock) = match (fast.try_run(&query.sql), stock.try_run(&query.sql)) {
+    let expected = stock.try_run(&query.sql);
+    let mut attempt = |is_small: bool| {
+        fast.run(&format!("SET enable_small_queries = {is_small}"));
+        let given = fast.try_run(&query.sql);
+        compare_replies(query, given, expected.clone())
+            .map_err(|fault| format!("with small queries {is_small}, {fault}"))
+    };
+    attempt(false).and_then(|_| attempt(true))
+}
+
+fn compare_replies(
+    query: &Query,
+    fast: Result<Reply, SqlError>,
+    stock: Result<Reply, SqlError>,
+) -> Result<Option<usize>, String> {
+    let (mut fast, mut stock) = match (fast, stock) {
         (Ok(fast), Ok(stock)) => (fast.rows, stock.rows),
         (Err(fast), Err(stock)) if query.may_overflow && fast.code == OVERFLOW && stock.code == OVERFLOW => {
             return Ok(None);
@@ -111,9 +126,14 @@ fn compare(query: &Query, fast: &mut Client, stock: &mut Client) -> Result<Optio
         fast.sort();
         stock.sort();
     }
-    let same = |row: usize| fast.get(row).zip(stock.get(row)).is_some_and(|(a, b)| same_row(a, b, query.exact_columns));
+    compare_rows(&fast, &stock, query.exact_columns).map(|()| Some(fast.len()))
+}
+
+/// The columns after `exact_columns` may differ in a float's last digits.
+pub fn compare_rows(fast: &[TextRow], stock: &[TextRow], exact_columns: usize) -> Result<(), String> {
+    let same = |row: usize| fast.get(row).zip(stock.get(row)).is_some_and(|(a, b)| same_row(a, b, exact_columns));
     match (0..fast.len().max(stock.len())).find(|&row| !same(row)) {
-        None => Ok(Some(fast.len())),
+        None => Ok(()),
         Some(row) => Err(format!(
             "fast gave {} rows and stock {}; row {row} differs\n  fast:  {:?}\n  stock: {:?}",
             fast.len(),

@@ -53,7 +53,7 @@ fn shop() -> (Server, Client) {
             );
         }
     }
-    client.run("SET distributed_min_rows = 0");
+    client.run("SET distributed_min_rows = 0, enable_small_queries = false");
     (server, client)
 }
 
@@ -138,7 +138,7 @@ fn a_sum_may_overflow_on_one_backend_if_the_total_fits() {
     client.run("CREATE TABLE t (side INT, n LARGEINT) DISTRIBUTED BY HASH(side) BUCKETS 6");
     let rows = (0..48).map(|row| format!("({}, {})", row % 24, if row % 24 < 12 { i128::MAX } else { -i128::MAX }));
     client.run(&format!("INSERT INTO t VALUES {}, (0, 5)", rows.collect::<Vec<_>>().join(", ")));
-    client.run("SET distributed_min_rows = 0");
+    client.run("SET distributed_min_rows = 0, enable_small_queries = false");
     assert_eq!(client.lines("SELECT sum(n) FROM t"), ["5"]);
     assert!(client.error("SELECT sum(n) FROM t WHERE side < 13").message.contains("overflow"));
 }
@@ -165,7 +165,7 @@ fn the_replicas_of_a_lone_bucket_share_its_scan() {
     let mut client = server.new_database("test");
     client.run("CREATE TABLE t (n INT) DISTRIBUTED BY HASH(n) BUCKETS 1");
     server.ports.load("test", "t", "numbers", &(0..200_000).map(|n| format!("{}\n", n / 2)).collect::<String>());
-    client.run("SET distributed_min_rows = 0");
+    client.run("SET distributed_min_rows = 0, enable_small_queries = false");
     let sql = "SELECT count(*), sum(n), min(copies) FROM (SELECT n, count(*) AS copies FROM t GROUP BY n) pairs";
     wait_for("every replica", || (moves(&mut client, sql) == "On 3 backends, Gather, Shuffle by n").then_some(()));
     assert_eq!(moves(&mut client, "SELECT count(*) FROM t WHERE n = 5"), "On 1 backend");

@@ -19,6 +19,8 @@ in_each_shape!(
     a_rerun_loads_nothing_until_the_table_is_emptied,
     a_rerun_after_a_failure_loads_only_what_is_missing,
     a_failed_first_load_leaves_nothing_behind,
+    columns_are_computed_from_fields,
+    a_computed_value_that_does_not_fit_is_a_bad_row,
     names_stay_text,
     the_password_comes_from_a_file,
 );
@@ -115,6 +117,68 @@ fn marks_quotes_and_delimiters_stay_out_of_values(shape: Shape) {
     let expected = ["1 oak", "2 elm", "3 a,b", "4 c", "5 a,b", "6 c", "7 x", "8 y", "9 x", "10 y"];
     assert_eq!(site.sql("SELECT * FROM test.t ORDER BY id"), expected);
     assert_eq!(site.restart().sql("SELECT * FROM test.t ORDER BY id"), expected);
+}
+
+fn columns_are_computed_from_fields(shape: Shape) {
+    let site = Site::start(shape);
+    site.sql(
+        "CREATE TABLE test.t (k INT, uv BITMAP BITMAP_UNION, devices HLL HLL_UNION, waits PERCENTILE PERCENTILE_UNION,
+           cents BIGINT SUM, note STRING REPLACE)",
+    );
+    let in_csv = "columns: k, tmp, unused, `wait s`, uv = to_bitmap(tmp), devices=hll_hash(tmp), \
+        waits = percentile_hash(`wait s`), half = tmp * 50, cents = half * 2, note = concat_ws(', ', k + 1, 'it\\'s')";
+    let in_json = "columns: k, uv, devices = hll_hash(uv), uv = to_bitmap(uv), note = from_unixtime(k)";
+    let loads: [(&[&str], &str); 3] = [
+        (&[in_csv], "1\t7\tx\t0.5\n1\t8\tx\t1.5\n2\t\\N\tx\t\n"),
+        (&["columns: k, uv = bitmap_empty(), devices = hll_hash(k + 4)"], "3\n"),
+        (&[in_json, "format: json", "timezone: +02:00"], r#"{"k": 3, "uv": 7} {"uv": "9", "k": 3} {"k": 3}"#),
+    ];
+    for (headers, body) in loads {
+        let reply = site.stream_load(headers, &[body]);
+        assert_eq!(reply["Status"], "Success", "{reply}");
+    }
+    let rows = site.sql(
+        "SELECT k, bitmap_to_string(uv), hll_cardinality(devices), percentile_approx_raw(waits, 0.5), cents, note, uv
+         FROM test.t ORDER BY k",
+    );
+    let expected = [
+        "1 7,8 2 1 1500 2, it's NULL",
+        "2 NULL 0 NULL NULL 3, it's NULL",
+        "3 7,9 2 NULL NULL 1970-01-01 02:00:03 NULL",
+    ];
+    assert_eq!(rows, expected);
+}
+
+fn a_computed_value_that_does_not_fit_is_a_bad_row(shape: Shape) {
+    let site = Site::start(shape);
+    site.sql("CREATE TABLE test.t (k TINYINT, uv BITMAP)");
+    let deep = format!("columns: a, b, k = {}a{}", "abs(".repeat(100), ")".repeat(100));
+    let failures = [
+        ("columns: k, b, uv = to_bitmap(b)", "line 2, column `uv`: value '-5' is not a valid whole number from 0 to"),
+        ("columns: a, b, k = a * 100", "line 2, column `k`: value '200' is out of range for TINYINT"),
+        ("columns: a, b, k = concat(a, 'x')", "line 1, column `k`: value '1x' is not a valid TINYINT"),
+        ("columns: k, b, uv = to_bitmap(k * 9223372036854775807)", "line 2, column `uv`: multiply: overflow"),
+        ("columns: k, uv", "column `uv`: a BITMAP cannot be read from a field; write uv = to_bitmap(field)"),
+        ("columns: k, b, uv = b", "column `uv`: converting VARCHAR"),
+        ("columns: k, b, uv = to_bitmap(c)", "column `uv`: Unknown column 'c'"),
+        ("columns: k, b, uv = bitmap_agg(b)", "cannot hold an aggregate"),
+        ("columns: a, b, k = (SELECT 1)", "a subquery in a load's columns is not supported"),
+        ("columns: a, b, k = a FROM t", "syntax error"),
+        ("columns: a, b, k = a; SELECT 1", "syntax error"),
+        ("columns: a, b, k = 1, k = 2", "column `k` is named twice"),
+        ("columns: k, b, __op = 'delete'", "__op is not supported"),
+        (&deep, "may nest 64 deep"),
+    ];
+    let body = ["1\t5\n2\t-5\n"];
+    for (header, message) in failures {
+        assert_mentions(site.stream_load(&[header], &body)["Message"].as_str().unwrap(), &[message]);
+    }
+    assert_eq!(site.stream_load(&[failures[0].0, "strict_mode: false"], &body)["NumberNulledRows"], 1);
+    assert_eq!(site.stream_load(&[failures[0].0, "max_filter_ratio: 0.5"], &body)["NumberFilteredRows"], 1);
+    let guarded = "columns: k, b, uv = if(b = '-5', to_bitmap(0), to_bitmap(b))";
+    assert_eq!(site.stream_load(&[guarded], &body)["NumberLoadedRows"], 2);
+    let totals = "SELECT k, count(*), bitmap_to_string(bitmap_union(uv)) FROM test.t GROUP BY k ORDER BY k";
+    assert_eq!(site.sql(totals), ["1 3 5", "2 2 0"]);
 }
 
 fn an_absent_json_key_takes_the_default(shape: Shape) {

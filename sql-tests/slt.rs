@@ -7,7 +7,10 @@
 //! - `onlyif fast` before a record leaves it out when fast paths are off, `onlyif alone` on a cluster, and
 //!   `onlyif spread` unless every query is spread over the backends.
 //! - The statement `RESTART` kills every node with `kill -9`, starts each on its folder and reconnects.
+//! - A query whose first line is `-- views: a, b` or `-- views: none` fails unless `EXPLAIN` says that just those
+//!   materialized views answer it. With fast paths off, none may.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -16,15 +19,17 @@ use sqllogictest::{DB, DBOutput, DefaultColumnType, Record, Runner};
 use crate::client::{Client, SqlError};
 use crate::node::files_under;
 use crate::server::{Server, Shape, in_each_shape};
+use crate::views::answering_views;
 
 const RESTART: &str = "RESTART";
+const VIEWS: &str = "-- views: ";
 const ONE_REPLICA: &str = " PROPERTIES ('replication_num' = '1')";
 
 #[derive(Clone, Copy)]
 struct Mode {
     shape: Shape,
     fast: bool,
-    /// Even the smallest query is spread over the backends, and a table has one replica unless it says otherwise.
+    /// Even the smallest query runs in pipelines on all the backends, and a table has one replica unless it says otherwise.
     spread: bool,
 }
 
@@ -117,7 +122,7 @@ impl Target {
             client.try_run("SET enable_fast_paths = false")?;
         }
         if self.mode.spread {
-            client.try_run("SET distributed_min_rows = 0")?;
+            client.try_run("SET distributed_min_rows = 0, enable_small_queries = false")?;
         }
         Ok(client)
     }
@@ -126,6 +131,18 @@ impl Target {
 struct Connection {
     client: Client,
     target: Target,
+}
+
+impl Connection {
+    fn expect_views(&mut self, names: &str, query: &str) -> Result<(), SqlError> {
+        let expected: BTreeSet<&str> =
+            names.split(", ").filter(|&name| self.target.mode.fast && name != "none").collect();
+        let plan = self.client.explain(query)?;
+        if answering_views(&plan) == expected {
+            return Ok(());
+        }
+        Err(SqlError { code: 0, state: String::new(), message: format!("expected the views {expected:?} in\n{plan}") })
+    }
 }
 
 fn takes_properties(sql: &str) -> bool {
@@ -142,6 +159,10 @@ impl DB for Connection {
             self.client = self.target.connect()?;
             return Ok(DBOutput::StatementComplete(0));
         }
+        let sql = match sql.strip_prefix(VIEWS).and_then(|rest| rest.split_once('\n')) {
+            Some((names, query)) => self.expect_views(names, query).map(|()| query)?,
+            None => sql,
+        };
         let properties = if self.target.mode.spread && takes_properties(sql) { ONE_REPLICA } else { "" };
         let reply = self.client.try_run(&format!("{sql}{properties}"))?;
         if reply.column_count == 0 {

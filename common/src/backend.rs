@@ -1,13 +1,15 @@
 //! What a frontend sends a backend to change its data.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{FileId, PartitionId, TxnId};
-use crate::manifest::ShardManifest;
+use crate::manifest::{SegmentMeta, ShardManifest, StoredView};
+use crate::view::Derivation;
 
 /// The most rows in one segment, and so in one [`TabletRows`].
 pub const MAX_TABLET_ROWS: usize = 1 << 20;
@@ -43,6 +45,17 @@ pub struct RewriteJob {
     /// Each group of segments, all of one partition, is merged and loses its deleted rows.
     pub merges: Vec<Vec<FileId>>,
     pub limits: SegmentLimits,
+    /// The table's views. The files of any other go.
+    pub views: Vec<Arc<Derivation>>,
+    /// Whether each view is merged into as few levels as it may have.
+    pub merges_views: bool,
+}
+
+/// What a [`RewriteJob`] gives.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewBase {
+    pub segments: Vec<SegmentMeta>,
+    pub views: Vec<StoredView>,
 }
 
 /// How large a segment may grow.
@@ -53,6 +66,11 @@ pub struct SegmentLimits {
 }
 
 impl SegmentLimits {
+    /// The most rows that a merge of a view's levels makes. It bounds how long a flush takes.
+    pub fn level_rows(self) -> u64 {
+        16 * self.rows as u64
+    }
+
     pub fn admit(self, rows: usize, plain_bytes: usize) -> bool {
         rows <= self.rows && plain_bytes <= self.plain_bytes
     }

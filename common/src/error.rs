@@ -69,6 +69,10 @@ impl Error {
         Self::new(ErrorKind::Corrupt, message)
     }
 
+    pub fn would_block() -> Self {
+        Self { kind: ErrorKind::WouldBlock, message: String::new() }
+    }
+
     pub fn internal(message: impl Display) -> Self {
         Self::new(ErrorKind::Internal, format!("internal error: {message}"))
     }

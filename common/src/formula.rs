@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ids::ColumnId;
-use crate::{DataType, Value};
+use crate::{DataType, Error, Result, Value};
 
 /// Operations with their operands first. A flat list can be read at any depth.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,16 +26,26 @@ pub enum Operation {
     IsNull,
     IsNotNull,
     /// The first operand against the others.
-    In { negated: bool },
-    Like { negated: bool },
+    In {
+        negated: bool,
+    },
+    Like {
+        negated: bool,
+    },
     /// Pairs of a condition and a result, then perhaps a last result.
     Case,
     /// A conversion that changes no value.
     Widen(DataType),
     /// One that may. An explicit one gives NULL where another fails.
-    Convert { to: DataType, is_explicit: bool },
+    Convert {
+        to: DataType,
+        is_explicit: bool,
+    },
     /// A scalar function, with the types and constants that it was bound to.
-    Call { name: String, arguments: Vec<(DataType, Option<Value>)> },
+    Call {
+        name: String,
+        arguments: Vec<(DataType, Option<Value>)>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,6 +63,18 @@ pub enum Comparison {
 impl Formula {
     pub fn column(id: ColumnId) -> Self {
         Self(vec![Term::Column(id)])
+    }
+
+    /// Makes a tree of it. `node` is given each term, and what it made of that term's operands.
+    pub fn build<T>(&self, mut node: impl FnMut(&Term, Vec<T>) -> Result<T>) -> Result<T> {
+        let malformed = || Error::corrupt("a formula is malformed");
+        let mut built = Vec::new();
+        for term in &self.0 {
+            let count = if let Term::Apply(_, count) = term { *count as usize } else { 0 };
+            let operands = built.split_off(built.len().checked_sub(count).ok_or_else(malformed)?);
+            built.push(node(term, operands)?);
+        }
+        built.pop().ok_or_else(malformed)
     }
 
     /// The column, if that is all that it is.

@@ -39,7 +39,22 @@ impl StoredView {
     }
 }
 
+/// Tells a manifest from every other, so that a backend which has read it need not be sent it again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub shard: ShardId,
+    epoch: u64,
+    version: Version,
+    /// A dry run's last commit may never be made.
+    last: Option<TxnId>,
+}
+
 impl ShardManifest {
+    pub fn stamp(&self) -> Stamp {
+        let last = self.pending.back().map(|commit| commit.txn);
+        Stamp { shard: self.id, epoch: self.epoch, version: self.version(), last }
+    }
+
     pub fn version(&self) -> Version {
         Version(self.base_version.0 + self.pending.len() as u64)
     }

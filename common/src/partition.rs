@@ -1,5 +1,7 @@
 //! How a table's rows are spread over partitions and buckets. Writes and pruning share these rules.
 
+use std::borrow::Borrow;
+
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -92,6 +94,25 @@ pub fn bucket_hash(hash: u64, value: &Value) -> u64 {
         Value::Float(float) => bucket_hash_bytes(hash, &(float + 0.0).to_le_bytes()),
         Value::Bytes(bytes) => bucket_hash_bytes(hash, bytes),
     }
+}
+
+/// The buckets, in order, of the rows that have one of the given values in each bucket column. `None` if a column's
+/// values are not listed, or have too many combinations.
+pub fn buckets_of<'a, V: Borrow<Value> + 'a>(
+    columns: impl Iterator<Item = Option<&'a [V]>>,
+    count: usize,
+) -> Option<Vec<usize>> {
+    const MAX_COMBINATIONS: usize = 4096;
+    let mut hashes = vec![0];
+    for values in columns {
+        let values = values.filter(|values| values.len() * hashes.len() <= MAX_COMBINATIONS)?;
+        hashes =
+            hashes.iter().flat_map(|&hash| values.iter().map(move |own| bucket_hash(hash, own.borrow()))).collect();
+    }
+    let mut buckets: Vec<usize> = hashes.into_iter().map(|hash| (hash % count as u64) as usize).collect();
+    buckets.sort_unstable();
+    buckets.dedup();
+    Some(buckets)
 }
 
 #[inline]

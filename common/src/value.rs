@@ -53,6 +53,16 @@ impl Value {
         }
     }
 
+    pub fn all_of(array: &dyn Array) -> Vec<Self> {
+        if DataType::from_arrow(array.data_type()).is_none_or(|own| own.integer_range().is_none()) {
+            return (0..array.len()).map(|row| Self::from_array(array, row)).collect();
+        }
+        let mut values = map_integers(array, Self::Int);
+        let nulls = array.nulls().into_iter().flat_map(NullBuffer::iter);
+        values.iter_mut().zip(nulls).filter(|(_, is_valid)| !is_valid).for_each(|(value, _)| *value = Self::Null);
+        values
+    }
+
     /// An array of `rows` copies.
     pub fn repeat(&self, data_type: DataType, rows: usize) -> ArrayRef {
         match self {

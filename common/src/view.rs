@@ -45,8 +45,8 @@ pub struct Derived {
     pub column: Column,
     /// What one row of the table gives.
     pub formula: Formula,
-    /// For a sum that may be of NULLs, the measure that counts its values.
-    pub count: Option<usize>,
+    /// The row gives 1 if the formula is NULL, and else 0. Such a column takes no room where there are no NULLs.
+    pub counts_nulls: bool,
 }
 
 impl Derivation {
@@ -59,6 +59,11 @@ impl Derivation {
 
     pub fn columns(&self) -> impl Iterator<Item = &Derived> {
         self.keys.iter().chain(&self.measures)
+    }
+
+    /// The measure that counts the rows in which `formula` is NULL. A sum has one unless it never is.
+    pub fn nulls_of(&self, formula: &Formula) -> Option<usize> {
+        self.measures.iter().position(|measure| measure.counts_nulls && measure.formula == *formula)
     }
 
     /// The table's columns that the view is made from, in order.

@@ -64,7 +64,7 @@ fn queries_go_on_when_a_backend_is_killed() {
             let answers = &answers;
             scope.spawn(move || {
                 let mut client = ports.client_in("test");
-                client.run(&format!("SET distributed_min_rows = {min_rows}"));
+                client.run(&format!("SET distributed_min_rows = {min_rows}, enable_small_queries = {}", min_rows > 0));
                 while answers.fetch_add(1, Relaxed) < 60 {
                     assert_whole(&mut client, "t");
                 }

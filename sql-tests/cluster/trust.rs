@@ -58,7 +58,7 @@ fn nodes_with_certificates_of_one_authority_form_a_cluster() {
     let [follower, _first, _second] =
         ["fe", "be", "be"].map(|command| Node::start(command, &[&join[..], &ours].concat()));
     let mut client = follower.ports.client();
-    client.run("CREATE DATABASE test; USE test; SET distributed_min_rows = 0");
+    client.run("CREATE DATABASE test; USE test; SET distributed_min_rows = 0, enable_small_queries = false");
     fill(&mut client, "t", super::ONE_REPLICA);
     assert_whole(&mut client, "t");
 }

@@ -15,17 +15,19 @@ use crate::node::Ports;
 
 /// One table takes a size from each line. Sizes sit on both sides of a block of 1,024.
 const SIZES: [&[usize]; 4] = [&[4096, 6000, 10_000], &[300, 1023, 1025, 2048], &[12, 40, 90], &[0, 1, 5, 200]];
-const KEY_COLUMNS: usize = 3;
+pub const KEY_COLUMNS: usize = 3;
 /// A load of no more rows than this is an `INSERT`.
-const INSERT_ROWS: usize = 12;
+pub const INSERT_ROWS: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Model {
+pub enum Model {
     Duplicate,
     Aggregate,
     Unique,
     Primary,
 }
+
+pub const MODELS: [Model; 4] = [Model::Duplicate, Model::Aggregate, Model::Unique, Model::Primary];
 
 #[derive(Clone, Copy)]
 enum Order {
@@ -45,7 +47,7 @@ struct Column {
 }
 
 /// Each cell is an index into its column's domain.
-type Row = Vec<Option<u32>>;
+pub type Row = Vec<Option<u32>>;
 
 impl Column {
     fn random(random: &mut StdRng, name: String, domain: Domain, nullable: bool) -> Self {
@@ -67,23 +69,24 @@ impl Column {
     }
 }
 
-struct Table {
-    name: String,
-    model: Model,
+pub struct Table {
+    pub name: String,
+    pub model: Model,
     /// `id`, `d` and `k` in some order are the key.
     columns: Vec<Column>,
 }
 
 /// Creates and fills the tables. Also gives what was done, for a report.
 pub fn create(random: &mut StdRng, ports: Ports, database: &str, client: &mut Client) -> (Vec<Relation>, Vec<String>) {
-    let mut models = [Model::Duplicate, Model::Aggregate, Model::Unique, Model::Primary];
+    let mut models = MODELS;
     models.shuffle(random);
     let (mut relations, mut history) = (Vec::new(), Vec::new());
     for (number, (sizes, model)) in SIZES.into_iter().zip(models).enumerate() {
         let model = if random.random_ratio(1, 4) { Model::Duplicate } else { model };
         let row_count = pick(random, sizes);
         let table = Table::random(random, format!("t{number}"), model, row_count);
-        let rows = table.rows(random, row_count);
+        let repeated_keys = pick(random, &[0.0, 0.02, 0.3]);
+        let rows = table.rows(random, row_count, repeated_keys);
         for step in table.steps(random, &rows) {
             match step {
                 Step::Statement(sql) => {
@@ -107,7 +110,7 @@ enum Step<'a> {
 }
 
 impl Table {
-    fn random(random: &mut StdRng, name: String, model: Model, row_count: usize) -> Self {
+    pub fn random(random: &mut StdRng, name: String, model: Model, row_count: usize) -> Self {
         let id = Domain::dense(pick(random, &[DataType::Int, DataType::BigInt]), row_count.max(1) as u32);
         let order = pick(random, &[Order::Rising, Order::Scattered]);
         let day = Domain::dense(DataType::Date, pick(random, &[6, 30, 100]));
@@ -127,8 +130,8 @@ impl Table {
         Self { name, model, columns }
     }
 
-    fn rows(&self, random: &mut StdRng, row_count: usize) -> Vec<Row> {
-        let repeated_keys = pick(random, &[0.0, 0.02, 0.3]);
+    /// `repeated_keys` is the share of rows that have the key of an earlier one.
+    pub fn rows(&self, random: &mut StdRng, row_count: usize, repeated_keys: f64) -> Vec<Row> {
         let mut rows: Vec<Row> = Vec::new();
         for number in 0..row_count {
             let mut row: Row = self.columns.iter().map(|column| column.cell(random, number, row_count)).collect();
@@ -140,11 +143,11 @@ impl Table {
         rows
     }
 
-    fn domain_of(&self, name: &str) -> Domain {
+    pub fn domain_of(&self, name: &str) -> Domain {
         self.columns.iter().find(|column| column.name == name).unwrap().domain
     }
 
-    fn definition(&self, random: &mut StdRng) -> String {
+    pub fn definition(&self, random: &mut StdRng) -> String {
         let mut columns = Vec::new();
         for (position, column) in self.columns.iter().enumerate() {
             let is_key = position < KEY_COLUMNS;
@@ -238,16 +241,16 @@ impl Table {
         cells.map(|(cell, column)| cell.map_or(null.into(), |index| value(column.domain, index))).collect()
     }
 
-    fn insert(&self, rows: &[Row]) -> String {
+    pub fn insert(&self, rows: &[Row]) -> String {
         let rows: Vec<String> = rows.iter().map(|row| self.spell(row, Domain::literal, "NULL").join(", ")).collect();
         format!("INSERT INTO {} VALUES ({})", self.name, rows.join("), ("))
     }
 
-    fn load_body(&self, rows: &[Row]) -> String {
+    pub fn load_body(&self, rows: &[Row]) -> String {
         rows.iter().map(|row| self.spell(row, Domain::text, "\\N").join("\t") + "\n").collect()
     }
 
-    fn relation(&self, rows: &[Row]) -> Relation {
+    pub fn relation(&self, rows: &[Row]) -> Relation {
         let describe = |(position, column): (usize, &Column)| {
             // By text, since a narrow type gives many indexes its greatest value.
             let mut counts: HashMap<Option<String>, usize> = HashMap::new();

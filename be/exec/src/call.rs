@@ -14,8 +14,8 @@ use datafusion::logical_expr::{
 use serde::{Deserialize, Serialize};
 use staffa_common::cast::cast_or_null_in;
 use staffa_common::time_zone::TimeZone;
-use staffa_common::{DataType, Error, ErrorKind, Result, Value};
-use staffa_functions::{Argument, Context, coerce, lookup};
+use staffa_common::{DataType, Error, Result, Value};
+use staffa_functions::{bind_call, coerce};
 use tokio_util::sync::CancellationToken;
 
 use crate::execution::{cancelled, to_datafusion};
@@ -76,14 +76,17 @@ pub fn scalar_call(recipe: Recipe, arguments: Vec<Expr>) -> DataFusionResult<Exp
     })
 }
 
+/// `None` unless it is one of our functions, and the same arguments always give the same result.
+pub fn recipe_of(function: &ScalarUDF) -> Option<&Recipe> {
+    let settled: &Settled = (&**function.inner() as &dyn std::any::Any).downcast_ref()?;
+    (settled.signature.volatility == Volatility::Immutable).then_some(&settled.recipe)
+}
+
 impl Settled {
     pub fn new(recipe: Recipe) -> Result<Self> {
         let (name, return_type, is_volatile, kernel): (_, _, _, Kernel) = match recipe.clone() {
             Recipe::Library { name, arguments, zone } => {
-                let unknown = || Error::new(ErrorKind::Unsupported, format!("Unknown function '{name}'"));
-                let function = lookup(&name).ok_or_else(unknown)?;
-                let arguments = arguments.into_iter().map(|(data_type, constant)| Argument { data_type, constant });
-                let bound = function.bind(&arguments.collect::<Vec<_>>(), &Context { time_zone: zone })?;
+                let (function, bound) = bind_call(&name, &arguments, zone)?;
                 (
                     function.name,
                     bound.return_type,

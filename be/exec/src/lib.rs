@@ -36,8 +36,8 @@ mod window;
 mod workers;
 
 pub use aggregate::sum_overflow;
-pub use arrays::{scalar_of, sql_type};
-pub use call::{Recipe, scalar_call};
+pub use arrays::{known_type, scalar_of, sql_type};
+pub use call::{Recipe, recipe_of, scalar_call};
 pub use cluster::{Failure, Fragment, Fragments, Inquiry, run_fragments};
 pub use execution::{
     Backends, Data, Execution, Held, Share, TableSnapshot, cancelled, from_datafusion, to_datafusion, wait,

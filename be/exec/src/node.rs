@@ -61,7 +61,9 @@ pub fn operator_stream(
 impl Program {
     /// Runs a program that has no stock inputs, on the calling thread.
     pub fn run(&self, execution: &Arc<Execution>, emit: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-        run(self, execution, None, emit)
+        let outcome = run(self, execution, None, emit);
+        turns::give_back();
+        outcome
     }
 }
 

@@ -9,6 +9,7 @@ use staffa_common::{Error, Result};
 use crate::arrays::known_type;
 use crate::execution::{Execution, cancelled};
 use crate::plan::Slot;
+use crate::turns;
 use crate::vector::{Batch, Shape};
 use crate::workers::{self, Task, thread_count};
 
@@ -44,19 +45,16 @@ impl Feed {
     }
 
     fn read(&self, morsel: usize, execution: &Execution, emit: Emit) -> Result<()> {
-        fn through(operators: &[Arc<dyn Operator>], batch: Batch, emit: Emit) -> Result<()> {
+        fn through(operators: &[Arc<dyn Operator>], batch: Batch, execution: &Execution, emit: Emit) -> Result<()> {
+            turns::take(execution);
             match operators.split_first() {
-                Some((first, rest)) => first.apply(batch, &mut |batch| through(rest, batch, emit)),
+                Some((first, rest)) => first.apply(batch, &mut |batch| through(rest, batch, execution, emit)),
                 None => emit(batch),
             }
         }
+        turns::take(execution);
         execution.check_cancelled()?;
-        let payer = execution.payer();
-        payer.take_turn();
-        self.source.read(morsel, &mut |batch| {
-            payer.take_turn();
-            through(&self.operators, batch, emit)
-        })
+        self.source.read(morsel, &mut |batch| through(&self.operators, batch, execution, emit))
     }
 }
 

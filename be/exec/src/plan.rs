@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use staffa_common::Value;
 use staffa_common::ids::{PartitionId, TableId};
 use staffa_common::schema::Column;
+use staffa_common::view::Derivation;
 
 use crate::portable;
 
@@ -110,6 +111,8 @@ pub enum Route {
 pub struct Scan {
     pub table: TableId,
     pub name: String,
+    /// The materialized view whose rows stand in for the table's.
+    pub view: Option<Arc<Derivation>>,
     /// Set by `FROM t PARTITION (...)`.
     pub partitions: Option<Vec<PartitionId>>,
     pub columns: Vec<(Slot, ScanColumn)>,
@@ -219,6 +222,10 @@ pub enum AggregateFunction {
     /// The state of a variance: the running mean, and the sum of the squared distances from it.
     Mean,
     Squares,
+    /// Of sketches.
+    Union,
+    /// The union of the sketches that `to_bitmap`, `hll_hash` or `percentile_hash` would make of numbers.
+    Sketch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

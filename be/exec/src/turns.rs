@@ -15,11 +15,12 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use staffa_common::allowance::{Allowance, CpuWeight};
 
+use crate::execution::Execution;
 use crate::workers::thread_count;
 
 /// How long a thread runs before it looks who waits.
 const TURN: Duration = Duration::from_millis(2);
-const LAPSE: Duration = Duration::from_millis(20);
+const LAPSE: Duration = Duration::from_millis(100);
 /// How much running time an account may be ahead of the lowest busy one. What a group took while others had no use
 /// for it is not held against it.
 const MAX_DEBT: Duration = Duration::from_millis(100);
@@ -83,13 +84,6 @@ impl Payer {
         self.account().load(Relaxed)
     }
 
-    /// Called between pieces of work. Returns once this thread may go on.
-    pub fn take_turn(&self) {
-        if are_in_force() && HELD.get().is_none_or(|(_, since)| since.elapsed() >= TURN) {
-            wait_in_line(self.clone());
-        }
-    }
-
     fn cost(&self, time: Duration) -> u64 {
         (time.as_micros() as f64 / self.cpu.relative(thread_count())) as u64
     }
@@ -136,7 +130,16 @@ pub fn are_in_force() -> bool {
     GROUPED.load(Relaxed) > 0
 }
 
-fn wait_in_line(payer: Payer) {
+/// Called between pieces of work. Returns once this thread may go on, or its query is cancelled.
+#[inline]
+pub fn take(execution: &Execution) {
+    if are_in_force() && HELD.get().is_none_or(|(_, since)| since.elapsed() >= TURN) {
+        wait_in_line(execution);
+    }
+}
+
+fn wait_in_line(execution: &Execution) {
+    let payer = execution.payer();
     let (held, wake) = (HELD.take().map(|(ticket, _)| ticket), Arc::new(Condvar::new()));
     let mut cores = CORES.lock();
     cores.end(|claim| Some(claim.ticket) == held);
@@ -147,7 +150,8 @@ fn wait_in_line(payer: Payer) {
     loop {
         cores.end(|claim| claim.since.elapsed() >= LAPSE);
         cores.deal();
-        if cores.waiting.iter().all(|claim| claim.ticket != ticket) {
+        if cores.waiting.iter().all(|claim| claim.ticket != ticket) || execution.cancellation.is_cancelled() {
+            cores.waiting.retain(|claim| claim.ticket != ticket);
             return HELD.set(Some((ticket, Instant::now())));
         }
         wake.wait_for(&mut cores, LAPSE);

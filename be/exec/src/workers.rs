@@ -85,7 +85,6 @@ impl<State: Send> Seated for Job<State> {
                 && let index = next.fetch_add(1, Relaxed)
                 && index < *end
             {
-                self.payer.take_turn();
                 let outcome = catch_unwind(AssertUnwindSafe(|| task(state, index)));
                 if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::internal("a pipeline panicked"))) {
                     _ = self.error.set(error);

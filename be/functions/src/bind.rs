@@ -117,6 +117,10 @@ impl Call<'_> {
             (0..self.arguments.len()).map(|index| parameters[index.min(parameters.len() - 1)]).collect();
         for (index, &to) in parameters.iter().enumerate() {
             let from = self.data_type(index);
+            if (from.is_sketch() || to.is_sketch()) && from != to && from != DataType::Null {
+                let wanted = if to.is_sketch() { format!("must be a {to}, not") } else { "cannot be a".to_owned() };
+                return Err(Error::invalid(format!("argument {} {wanted} {from}", index + 1)));
+            }
             if (from.is_temporal() && to.is_numeric()) || (from == DataType::Boolean && to.is_temporal()) {
                 let wanted = if to.is_numeric() { "a number" } else { "a date" };
                 return Err(Error::invalid(format!("argument {} must be {wanted}, not {from}", index + 1)));

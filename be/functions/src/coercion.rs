@@ -70,7 +70,7 @@ pub fn common_type(left: DataType, right: DataType) -> Result<DataType> {
         (Char(left) | Varchar(left), Char(right) | Varchar(right)) => Varchar(left.max(right)),
         (Varbinary(left), Varbinary(right)) => Varbinary(left.max(right)),
         (Varbinary(_), other) | (other, Varbinary(_)) if other.is_text() => BINARY,
-        _ if left.is_text() || right.is_text() => DataType::STRING,
+        _ if (left.is_text() || right.is_text()) && !left.is_sketch() && !right.is_sketch() => DataType::STRING,
         _ if left.is_temporal() && right.is_temporal() => DateTime,
         _ if !is_number(left) || !is_number(right) => {
             return Err(Error::invalid(format!("{left} and {right} have no common type; CAST one of them")));
@@ -84,6 +84,9 @@ pub fn common_type(left: DataType, right: DataType) -> Result<DataType> {
 pub fn comparison_type(left: DataType, right: DataType, equality: bool) -> Result<DataType> {
     let is_exact = |data_type: DataType| is_number(data_type) && !data_type.is_float();
     for (one, other) in [(left, right), (right, left)] {
+        if one.is_sketch() {
+            return Err(Error::invalid(format!("a {one} cannot be compared")));
+        }
         if one.is_temporal() && (other.is_text() || other.is_numeric()) {
             return Ok(DateTime);
         }

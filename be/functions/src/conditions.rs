@@ -46,7 +46,7 @@ type Comparison = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>
 fn extreme(call: &Call, keeps_left: Comparison) -> Result<Bound> {
     let result =
         call.arguments.iter().map(|argument| argument.data_type).try_fold(DataType::Null, |so_far, next| {
-            if so_far.is_text() == next.is_text() {
+            if so_far.is_text() == next.is_text() && !next.is_sketch() {
                 common_type(so_far, next)
             } else {
                 comparison_type(so_far, next, false)

@@ -12,7 +12,7 @@ use arrow::datatypes::{ArrowNativeType, Date32Type, Decimal128Type, Float64Type,
 use staffa_common::text::format_value;
 use staffa_common::time_zone::TimeZone;
 use staffa_common::types::{MAX_STRING_BYTES, MICROS_PER_DAY};
-use staffa_common::value::{byte_views, integer_array, map_integers};
+use staffa_common::value::{binary_array, byte_views, integer_array, map_integers};
 use staffa_common::{DataType, Error, ErrorKind, Result, Value};
 
 /// How much more text than `BATCH_GROWTH_FACTOR` times its arguments one batch may produce.
@@ -85,6 +85,11 @@ impl Binaries {
     #[inline]
     pub fn at(&self, row: usize) -> &[u8] {
         self.array.value(row & self.mask)
+    }
+
+    #[inline]
+    pub fn non_null(&self, row: usize) -> Option<&[u8]> {
+        self.array.is_valid(row & self.mask).then(|| self.at(row))
     }
 }
 
@@ -243,7 +248,7 @@ impl Input<'_> {
         self.each_checked(|row| compute(left.at(row), right.at(row)))
     }
 
-    /// Builds new text or binary values. `write` fills an empty buffer, or returns false for NULL.
+    /// Builds new text, binary or sketch values. `write` fills an empty buffer, or returns false for NULL.
     pub fn build(&self, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<bool>) -> Result<ArrayRef> {
         let argument_bytes = self.arrays.iter().map(|array| array.get_buffer_memory_size()).sum::<usize>();
         let mut budget = BATCH_GROWTH_BYTES + BATCH_GROWTH_FACTOR * argument_bytes;
@@ -255,7 +260,9 @@ impl Input<'_> {
                 builder.append_null();
                 continue;
             }
-            check_length(value.len())?;
+            if !self.return_type.is_sketch() {
+                check_length(value.len())?;
+            }
             budget = budget.checked_sub(value.len()).ok_or_else(|| {
                 let limit = BATCH_GROWTH_BYTES >> 20;
                 Error::new(ErrorKind::LimitExceeded, format!("one batch of rows grows by more than {limit} MiB"))
@@ -263,7 +270,11 @@ impl Input<'_> {
             builder.append_value(&value);
         }
         let values = builder.finish();
-        Ok(if self.return_type.is_text() { Arc::new(values.to_string_view()?) } else { Arc::new(values) })
+        Ok(if self.return_type.is_text() {
+            Arc::new(values.to_string_view()?)
+        } else {
+            binary_array(self.return_type, values)
+        })
     }
 
     /// Results that are parts of the first argument, and share its buffers.

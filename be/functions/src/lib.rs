@@ -7,10 +7,12 @@ mod bind;
 mod coercion;
 mod conditions;
 mod dates;
+mod formula;
 mod input;
 mod json;
 mod numbers;
 mod pattern;
+mod sketches;
 mod strings;
 
 use std::collections::HashMap;
@@ -18,7 +20,9 @@ use std::sync::LazyLock;
 
 pub use bind::{Argument, Bound, Context, Function};
 pub use coercion::{coerce, common_type, comparison_type};
+pub use formula::{Evaluator, bind_call};
 pub use numbers::decimal::{decimal_quotient_scale, divide_decimal};
+pub use sketches::build::{float_item, integer_item};
 
 /// Every function, once.
 pub fn functions() -> impl Iterator<Item = &'static Function> {
@@ -32,6 +36,9 @@ pub fn functions() -> impl Iterator<Item = &'static Function> {
         numbers::maths::FUNCTIONS,
         numbers::operators::FUNCTIONS,
         numbers::rounding::FUNCTIONS,
+        sketches::FUNCTIONS,
+        sketches::bitmaps::FUNCTIONS,
+        sketches::build::FUNCTIONS,
         strings::build::FUNCTIONS,
         strings::encode::FUNCTIONS,
         strings::search::FUNCTIONS,

@@ -4,82 +4,27 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryViewBuilder, Float64Array, NullBufferBuilder, StringViewBuilder};
 use arrow::buffer::NullBuffer;
-use staffa_common::schema::{Column, TableSchema};
+use staffa_common::schema::Column;
 use staffa_common::text::{Unfit, byte_limit, check_bytes, parse_float, parse_integer};
 use staffa_common::time_zone::TimeZone;
 use staffa_common::value::integer_array;
-use staffa_common::{DataType, Error, Result, Value};
+use staffa_common::{DataType, Result, Value};
 
 use crate::cells::{Cell, CellKind, TextRows, show};
-use crate::json::refuse_operation;
-use crate::reader::ReadOptions;
+use crate::mapping::{MISSING, Mapping};
 use crate::rows::{Places, Rows, Verdicts};
 
-/// How the fields of an input fill the columns of a table.
-pub(crate) struct Mapping {
-    pub schema: Arc<TableSchema>,
-    /// For each column, its field.
-    pub fields: Vec<Option<usize>>,
-    /// For each column, what a row that leaves it out gets.
-    defaults: Vec<Option<Value>>,
-    pub strict: bool,
-    pub zone: TimeZone,
+pub(crate) fn convert(mapping: &Mapping, mut input: TextRows, null_text: NullText) -> Result<Rows> {
+    let places = Places { unit: "line", numbers: std::mem::take(&mut input.lines) };
+    let verdicts = Verdicts::new(places, std::mem::take(&mut input.rejections), mapping.strict);
+    let utf8 = str::from_utf8(&input.text).unwrap_or_default();
+    mapping.rows(verdicts, |field, verdicts| {
+        let (column, cells) = (&mapping.fields[field], &input.columns[field]);
+        let default = column.default_value(mapping.local_now_micros);
+        ColumnReader { input: &input, cells, column, default: default.as_ref(), null_text, verdicts }
+            .read(utf8, mapping.zone)
+    })
 }
-
-impl Mapping {
-    /// A field whose name is no column's is left out.
-    pub fn new(schema: Arc<TableSchema>, names: &[String], options: &ReadOptions) -> Result<Self> {
-        let mut fields = vec![None; schema.columns.len()];
-        for (field, name) in names.iter().enumerate() {
-            match schema.position_named(name) {
-                Some(column) if fields[column].is_none() => fields[column] = Some(field),
-                Some(_) => return Err(Error::invalid(format!("column `{name}` is named twice"))),
-                None => refuse_operation(name)?,
-            }
-        }
-        if fields.iter().all(Option::is_none) {
-            return Err(Error::invalid(format!(
-                "the table has none of the columns {}",
-                show(names.join(", ").as_bytes())
-            )));
-        }
-        let now = options.zone.to_local(options.now_micros);
-        let defaults: Vec<_> = schema.columns.iter().map(|column| column.default_value(now)).collect();
-        match (0..fields.len()).find(|&column| fields[column].is_none() && defaults[column].is_none()) {
-            Some(column) => Err(Error::invalid(format!("column `{}`: {MISSING}", schema.columns[column].name))),
-            None => Ok(Self { schema, fields, defaults, strict: options.strict, zone: options.zone }),
-        }
-    }
-
-    /// One array for each column: from `convert` if it has a field, else its default.
-    pub fn arrays(
-        &self,
-        rows: usize,
-        mut convert: impl FnMut(usize, usize) -> Result<ArrayRef>,
-    ) -> Result<Vec<ArrayRef>> {
-        let array = |(index, column): (usize, &Column)| match (self.fields[index], &self.defaults[index]) {
-            (Some(field), _) => convert(index, field),
-            (None, default) => Ok(default.as_ref().unwrap_or(&Value::Null).repeat(column.data_type, rows)),
-        };
-        self.schema.columns.iter().enumerate().map(array).collect()
-    }
-
-    pub fn convert(&self, mut input: TextRows, null_text: NullText) -> Result<Rows> {
-        let places = Places { unit: "line", numbers: std::mem::take(&mut input.lines) };
-        let rows = places.numbers.len();
-        let mut verdicts = Verdicts::new(places, std::mem::take(&mut input.rejections), self.strict);
-        let utf8 = str::from_utf8(&input.text).unwrap_or_default();
-        let arrays = self.arrays(rows, |index, field| {
-            let (column, default) = (&self.schema.columns[index], self.defaults[index].as_ref());
-            let cells = &input.columns[field];
-            ColumnReader { input: &input, cells, column, default, null_text, verdicts: &mut verdicts }
-                .read(utf8, self.zone)
-        })?;
-        verdicts.finish(&self.schema, arrays)
-    }
-}
-
-const MISSING: &str = "no value is given, but the column is NOT NULL and has no default";
 
 /// The text that stands for NULL.
 #[derive(Clone, Copy)]

@@ -7,9 +7,11 @@
 pub mod cells;
 pub mod chunks;
 pub mod compression;
+pub mod computed;
 mod convert;
 pub mod csv;
 pub mod json;
+mod mapping;
 pub mod parallel;
 pub mod parquet_file;
 mod reader;

@@ -1,24 +1,24 @@
 //! Parquet input. Columns are matched by name.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, concat};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType as ArrowType, Field, TimeUnit, TimestampMicrosecondType};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::ParquetMetaDataReader;
-use staffa_common::cast::cast_exact_in;
-use staffa_common::schema::{Column, TableSchema};
+use staffa_common::schema::TableSchema;
 use staffa_common::time_zone::TimeZone;
 use staffa_common::{DataType, Error, ErrorKind, Result};
 
-use crate::cells::show;
 use crate::chunks::rows_per_chunk;
-use crate::convert::Mapping;
+use crate::computed::assign;
+use crate::mapping::Mapping;
 use crate::parallel::map_in_order;
 use crate::reader::ReadOptions;
 use crate::rows::{Places, Rejections, Rows, Verdicts};
@@ -75,17 +75,21 @@ impl ParquetFile {
         schema: Arc<TableSchema>,
         options: &ReadOptions,
     ) -> Result<impl Iterator<Item = Result<Rows>> + use<>> {
-        let names = self.names();
-        let is_wanted = |&field: &usize| schema.position_named(&names[field]).is_some();
-        let wanted: Vec<usize> = (0..names.len()).filter(is_wanted).collect();
-        wanted.iter().try_for_each(|&field| self.data_type(field).map(drop))?;
-        let mut mapping = Mapping::new(schema, &names, options)?;
+        let own_names = self.names();
+        let find = |name: &String| {
+            let unknown = || Error::new(ErrorKind::UnknownColumn, format!("the Parquet data has no column `{name}`"));
+            own_names.iter().position(|own| own.to_lowercase() == name.to_lowercase()).ok_or_else(unknown)
+        };
+        let (names, positions): (_, Vec<usize>) = match &options.columns {
+            Some(names) => (names, names.iter().map(find).collect::<Result<_>>()?),
+            None => (&own_names, (0..own_names.len()).collect()),
+        };
+        let scratch_type = |field: usize| self.data_type(positions[field]).unwrap_or(DataType::STRING);
+        let mapping = Mapping::new(schema, names, scratch_type, options)?;
+        let wanted: BTreeSet<usize> = mapping.needed.iter().map(|&field| positions[field]).collect();
+        wanted.iter().try_for_each(|&position| self.data_type(position).map(drop))?;
         // Only the wanted columns are decoded, so they close up.
-        mapping
-            .fields
-            .iter_mut()
-            .flatten()
-            .for_each(|field| *field = wanted.partition_point(|earlier| earlier < field));
+        let positions: Vec<usize> = positions.iter().map(|position| wanted.range(..position).count()).collect();
 
         let groups = self.metadata.metadata().row_groups().iter();
         let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(1);
@@ -93,7 +97,7 @@ impl ParquetFile {
         let projection = ProjectionMask::roots(self.metadata.parquet_schema(), wanted);
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file, self.metadata)
             .with_projection(projection)
-            .with_batch_size(rows.min(rows_per_chunk(mapping.fields.len())))
+            .with_batch_size(rows.min(rows_per_chunk(mapping.needed.len().max(mapping.schema.columns.len()))))
             .build()
             .map_err(unreadable)?;
         let mut rows_read = 0;
@@ -103,7 +107,7 @@ impl ParquetFile {
             rows_read += batch.num_rows() as u64;
             Ok((batch, first_row))
         });
-        Ok(map_in_order(numbered, move |(batch, first_row)| convert(&mapping, &batch, first_row)))
+        Ok(map_in_order(numbered, move |(batch, first_row)| convert(&mapping, &positions, &batch, first_row)))
     }
 }
 
@@ -140,31 +144,14 @@ fn read_metadata(file: &File) -> Result<ArrowReaderMetadata> {
     ArrowReaderMetadata::try_new(Arc::new(metadata), options).map_err(unreadable)
 }
 
-fn convert(mapping: &Mapping, batch: &RecordBatch, first_row: u64) -> Result<Rows> {
+/// `positions` gives each field's place in the batch.
+fn convert(mapping: &Mapping, positions: &[usize], batch: &RecordBatch, first_row: u64) -> Result<Rows> {
     let places = Places { unit: "row", numbers: (first_row..).take(batch.num_rows()).collect() };
-    let mut verdicts = Verdicts::new(places, Rejections::default(), mapping.strict);
-    let arrays = mapping.arrays(batch.num_rows(), |index, field| {
-        let column = &mapping.schema.columns[index];
-        let converted = convert_column(batch.column(field), column, mapping.zone, &mut verdicts);
-        converted.map_err(|error| error.at(format!("column `{}`", column.name)))
-    })?;
-    verdicts.finish(&mapping.schema, arrays)
-}
-
-fn convert_column(array: &ArrayRef, column: &Column, zone: TimeZone, verdicts: &mut Verdicts) -> Result<ArrayRef> {
-    let array = to_wall_clock(array, zone)?;
-    if let Ok(converted) = cast_exact_in(&array, column.data_type, zone)? {
-        return Ok(converted);
-    }
-    // A cast reports only its first misfit, so a batch that has one is cast again row by row.
-    let mut values = Vec::with_capacity(array.len());
-    for row in 0..array.len() {
-        values.push(cast_exact_in(&array.slice(row, 1), column.data_type, zone)?.unwrap_or_else(|misfit| {
-            verdicts.misfit(row, column, || format!("value {} {}", show(misfit.value.as_bytes()), misfit.reason));
-            new_null_array(&column.data_type.arrow(), 1)
-        }));
-    }
-    Ok(concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+    mapping.rows(Verdicts::new(places, Rejections::default(), mapping.strict), |field, verdicts| {
+        let column = &mapping.fields[field];
+        let values = to_wall_clock(batch.column(positions[field]), mapping.zone);
+        assign(&values.map_err(|error| error.at(format!("column `{}`", column.name)))?, column, mapping.zone, verdicts)
+    })
 }
 
 /// Turns timestamps that are instants into what a clock in `zone` shows.

@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use staffa_common::schema::TableSchema;
 use staffa_common::time_zone::TimeZone;
-use staffa_common::{Error, ErrorKind, Result};
+use staffa_common::{DataType, Error, ErrorKind, Result};
 
 use crate::MAX_FIELDS;
 use crate::chunks::{CHUNK_BYTES, Chunks, rows_per_chunk};
 use crate::compression::{Compression, decompress};
-use crate::convert::{Mapping, NullText};
+use crate::computed::Expressions;
+use crate::convert::{NullText, convert};
 use crate::csv::{CsvCutter, Dialect, NULL_TEXT, Splitter};
 use crate::json::{JsonCutter, Keys, refuse_operation};
+use crate::mapping::Mapping;
 use crate::parallel::map_in_order;
 use crate::parquet_file::ParquetFile;
 use crate::rows::Rows;
@@ -35,12 +37,13 @@ pub enum Format {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ReadOptions {
     pub format: Format,
     pub compression: Option<Compression>,
-    /// The CSV fields in order, or the JSON keys to read. `None` means the table's columns.
+    /// The CSV fields in order, or the JSON keys or Parquet columns to read. `None` means the table's columns.
     pub columns: Option<Vec<String>>,
+    pub expressions: Option<Expressions>,
     /// What stands for NULL, in place of CSV's `\N`.
     pub null_text: Option<Vec<u8>>,
     /// Whether a value that does not fit rejects its row. Otherwise it becomes NULL.
@@ -57,6 +60,7 @@ impl ReadOptions {
             format,
             compression: None,
             columns: None,
+            expressions: None,
             null_text: None,
             strict: true,
             zone: TimeZone::UTC,
@@ -70,7 +74,8 @@ type Batches<'a> = Box<dyn Iterator<Item = Result<Rows>> + 'a>;
 
 /// Blocks on `input`, as the iterator does. The load is whole only if the iterator ends without an error.
 pub fn read<'a>(input: impl Read + 'a, schema: Arc<TableSchema>, options: ReadOptions) -> Result<Batches<'a>> {
-    if options.columns.as_ref().is_some_and(|names| names.len() > MAX_FIELDS) {
+    let assignments = options.expressions.as_ref().map_or(0, |expressions| expressions.assignments.len());
+    if options.columns.as_ref().map_or(0, Vec::len) + assignments > MAX_FIELDS {
         return Err(Error::new(ErrorKind::LimitExceeded, format!("a load may name at most {MAX_FIELDS} columns")));
     }
     let input = decompress(input, options.compression)?;
@@ -79,9 +84,7 @@ pub fn read<'a>(input: impl Read + 'a, schema: Arc<TableSchema>, options: ReadOp
             read_csv(input, CsvCutter { dialect, skip_lines }, has_names, schema, options)
         }
         Format::Json { by_line } => read_json(input, JsonCutter::new(by_line), schema, options),
-        Format::Parquet { .. } if options.columns.is_some() || options.null_text.is_some() => {
-            Err(Error::unsupported("a column list or a NULL text with Parquet"))
-        }
+        Format::Parquet { .. } if options.null_text.is_some() => Err(Error::unsupported("a NULL text with Parquet")),
         Format::Parquet { spool_dir } => Ok(Box::new(ParquetFile::spool(input, &spool_dir)?.read(schema, &options)?)),
     }
 }
@@ -114,10 +117,10 @@ fn read_csv<'a>(
     let names = names.unwrap_or_else(|| column_names(&schema));
     let width = names.len();
     chunks.max_rows = rows_per_chunk(width.max(schema.columns.len()));
-    let mapping = Mapping::new(schema, &names, &options)?;
+    let mapping = Mapping::new(schema, &names, |_| DataType::STRING, &options)?;
     Ok(Box::new(map_in_order(chunks, move |chunk| {
         let null_text = NullText { text: Some(options.null_text.as_deref().unwrap_or(NULL_TEXT)), in_quotes: false };
-        mapping.convert(dialect.split(chunk, width), null_text)
+        convert(&mapping, dialect.split(chunk, width), null_text)
     })))
 }
 
@@ -127,16 +130,17 @@ fn read_json<'a>(
     schema: Arc<TableSchema>,
     options: ReadOptions,
 ) -> Result<Batches<'a>> {
-    let mut columns = Vec::new();
-    for name in options.columns.clone().unwrap_or_else(|| column_names(&schema)) {
-        refuse_operation(&name)?;
-        let unknown = || Error::new(ErrorKind::UnknownColumn, format!("Unknown column '{name}' in the load's columns"));
-        columns.push(&schema.columns[schema.position_named(&name).ok_or_else(unknown)?]);
+    let names = options.columns.clone().unwrap_or_else(|| column_names(&schema));
+    // With no expression to read it, a key that is no column's can only be a slip.
+    if let Some(name) = names.iter().find(|name| options.expressions.is_none() && schema.position_named(name).is_none())
+    {
+        refuse_operation(name)?;
+        return Err(Error::new(ErrorKind::UnknownColumn, format!("Unknown column '{name}' in the load's columns")));
     }
-    let keys = Keys::of(columns.into_iter());
-    let chunks = Chunks::new(input, cutter, options.chunk_bytes, rows_per_chunk(schema.columns.len()));
-    let mapping = Mapping::new(schema, keys.names(), &options)?;
+    let chunks = Chunks::new(input, cutter, options.chunk_bytes, rows_per_chunk(names.len().max(schema.columns.len())));
+    let mapping = Mapping::new(schema, &names, |_| DataType::STRING, &options)?;
+    let keys = Keys::of(mapping.fields.iter());
     Ok(Box::new(map_in_order(chunks, move |chunk| {
-        mapping.convert(keys.clone().split(chunk)?, NullText { text: options.null_text.as_deref(), in_quotes: true })
+        convert(&mapping, keys.clone().split(chunk)?, NullText { text: options.null_text.as_deref(), in_quotes: true })
     })))
 }

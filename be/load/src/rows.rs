@@ -109,6 +109,10 @@ impl Verdicts {
         Self { places, strict, kept: vec![true; rows], nulled: vec![false; rows], rejections }
     }
 
+    pub fn rows(&self) -> usize {
+        self.kept.len()
+    }
+
     /// Notes a value that does not fit. The caller puts NULL in its place.
     #[cold]
     pub fn misfit(&mut self, row: usize, column: &Column, reason: impl FnOnce() -> String) {

@@ -138,6 +138,12 @@ impl Block<'_> {
         with_lane!(self.header.width, Self::gather_lanes<T>(self, rows, scratch, out))
     }
 
+    /// Gives the values at `rows` to `take`, reading each alone.
+    #[inline]
+    pub(crate) fn each(&self, rows: &[u32], take: impl FnMut(i64)) {
+        with_lane!(self.header.width, Self::each_lane<_>(self, rows, take))
+    }
+
     /// Zeroes the byte of `mask` for each value outside `low..=high`. Values are compared as they are packed.
     pub fn mask_range(&self, low: i64, high: i64, scratch: &mut Scratch, mask: &mut [u8]) {
         with_lane!(self.header.width, Self::mask_lanes(self, low, high, scratch, mask))
@@ -174,17 +180,22 @@ impl Block<'_> {
         }
     }
 
-    fn gather_lanes<L: Lane, T: Decoded>(&self, rows: &[u32], scratch: &mut Scratch, out: &mut Vec<T>) {
-        let BlockHeader { base, step, slope, width, .. } = self.header;
-        let rows = rows.iter().map(|&row| row as usize % BLOCK_ROWS);
-        if rows.len() <= SPARSE_ROWS {
-            return out.extend(rows.map(|row| {
-                // SAFETY: as in `unpack`, and the index is below 1,024.
-                let lane =
-                    unsafe { L::unchecked_unpack_single(width.into(), self.chunk(row / CHUNK_ROWS), row % CHUNK_ROWS) };
-                T::from_stored(self.value(lane.into(), row))
-            }));
+    #[inline]
+    fn each_lane<L: Lane, Take: FnMut(i64)>(&self, rows: &[u32], mut take: Take) {
+        let width = self.header.width.into();
+        for row in rows.iter().map(|&row| row as usize % BLOCK_ROWS) {
+            // SAFETY: as in `unpack`, and the index is below 1,024.
+            let lane = unsafe { L::unchecked_unpack_single(width, self.chunk(row / CHUNK_ROWS), row % CHUNK_ROWS) };
+            take(self.value(lane.into(), row));
         }
+    }
+
+    fn gather_lanes<L: Lane, T: Decoded>(&self, rows: &[u32], scratch: &mut Scratch, out: &mut Vec<T>) {
+        let BlockHeader { base, step, slope, .. } = self.header;
+        if rows.len() <= SPARSE_ROWS {
+            return self.each_lane::<L, _>(rows, |value| out.push(T::from_stored(value)));
+        }
+        let rows = rows.iter().map(|&row| row as usize % BLOCK_ROWS);
         let lanes = &self.unpack::<L>(scratch)[..BLOCK_ROWS];
         if (step, slope) == (1, 0) {
             out.extend(rows.map(|row| T::from_stored(base.wrapping_add(lanes[row].into() as i64))));

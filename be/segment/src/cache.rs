@@ -57,6 +57,11 @@ impl BlockCache {
         self.0.get_or_insert_with(&key, load)
     }
 
+    pub(crate) fn get(&self, key: Key) -> Option<Cached> {
+        self.0.get(&key)
+    }
+
+    /// Does not count as a use.
     pub(crate) fn peek(&self, key: Key) -> Option<Cached> {
         self.0.peek(&key)
     }

@@ -77,7 +77,11 @@ impl Dictionary {
         let bytes = self.gather(codes, nulls);
         // SAFETY: text is checked to be UTF-8 when it enters, and checksummed on disk. Checking it again would read
         // every byte of every string that a filter, a result or a compaction only passes along.
-        if data_type.is_text() { Arc::new(unsafe { bytes.to_string_view_unchecked() }) } else { binary_array(data_type, bytes) }
+        if data_type.is_text() {
+            Arc::new(unsafe { bytes.to_string_view_unchecked() })
+        } else {
+            binary_array(data_type, bytes)
+        }
     }
 
     pub(crate) fn encode(entries: &Entries, scratch: &mut Scratch) -> Vec<u8> {

@@ -11,6 +11,7 @@ mod dictionary;
 mod footer;
 mod page;
 mod reader;
+mod seek;
 mod sketch;
 mod writer;
 
@@ -20,6 +21,7 @@ pub use dictionary::Dictionary;
 pub use footer::{ColumnMeta, ColumnSummary, PageMeta, Stream};
 pub use page::{PAGE_ROWS, Page};
 pub use reader::Segment;
+pub use seek::ColumnReader;
 pub use sketch::DistinctSketch;
 pub use writer::encode;
 

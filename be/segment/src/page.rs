@@ -48,6 +48,11 @@ impl Page {
         Block { header, packed: &self.words[self.blocks * HEADER_WORDS + header.offset as usize..][..header.words()] }
     }
 
+    /// In a sorted page, how many blocks end in a value that `is_passed`.
+    pub(crate) fn blocks_before(&self, is_passed: impl Fn(i64) -> bool) -> usize {
+        self.words.as_chunks().0[..self.blocks].partition_point(|&words| is_passed(BlockHeader::from_words(words).max))
+    }
+
     /// Appends every value.
     pub fn decode<T: Decoded>(&self, scratch: &mut Scratch, out: &mut Vec<T>) {
         (0..self.blocks).for_each(|index| self.block(index).decode(scratch, out));

@@ -1,6 +1,6 @@
 //! An open segment. Pages are read, checked and cached when first asked for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -45,9 +45,11 @@ enum Content {
 
 /// Whether a read that misses the cache adds to it.
 #[derive(Clone, Copy, PartialEq)]
-enum Caching {
+pub(crate) enum Caching {
     Keep,
     Bypass,
+    /// It fails instead.
+    Only,
 }
 
 impl Segment {
@@ -73,6 +75,11 @@ impl Segment {
         };
         let footer = read().map_err(|error| error.at(path.display()))?;
         Ok(Self { footer, source: Source::Disk { fs, path, cache, id: NEXT_ID.fetch_add(1, Ordering::Relaxed) } })
+    }
+
+    /// `None` for a segment in memory.
+    pub fn path(&self) -> Option<&Path> {
+        if let Source::Disk { path, .. } = &self.source { Some(path) } else { None }
     }
 
     pub fn rows(&self) -> u32 {
@@ -157,14 +164,20 @@ impl Segment {
         Ok(values)
     }
 
-    fn fetch_page(&self, column: &ColumnMeta, stream: Stream, index: usize, caching: Caching) -> Result<Arc<Page>> {
+    pub(crate) fn fetch_page(
+        &self,
+        column: &ColumnMeta,
+        stream: Stream,
+        index: usize,
+        caching: Caching,
+    ) -> Result<Arc<Page>> {
         match self.fetch(column.pages(stream)[index].extent, page_content(&self.footer, index), caching)? {
             Cached::Page(page) => Ok(page),
             Cached::Dictionary(_) => Err(Error::corrupt("a page lies where a dictionary does")),
         }
     }
 
-    fn fetch_dictionary(&self, column: &ColumnMeta, caching: Caching) -> Result<Arc<Dictionary>> {
+    pub(crate) fn fetch_dictionary(&self, column: &ColumnMeta, caching: Caching) -> Result<Arc<Dictionary>> {
         let meta = column.dictionary.as_ref().ok_or_else(|| Error::corrupt("a text column has no dictionary"))?;
         match self.fetch(meta.extent, Content::Dictionary { entries: meta.entries as usize }, caching)? {
             Cached::Dictionary(dictionary) => Ok(dictionary),
@@ -181,6 +194,7 @@ impl Segment {
                 match caching {
                     Caching::Keep => cache.get_or_load((*id, extent.offset), read),
                     Caching::Bypass => cache.peek((*id, extent.offset)).map_or_else(read, Ok),
+                    Caching::Only => cache.get((*id, extent.offset)).ok_or_else(Error::would_block),
                 }
             }
         }

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use staffa_common::backend::{DeleteMarks, NewBatch, RewriteJob, TabletRows};
+use staffa_common::backend::{DeleteMarks, NewBase, NewBatch, RewriteJob, SegmentLimits, TabletRows};
 use staffa_common::ids::{FileId, NodeId};
 use staffa_common::manifest::{DeleteMarksMeta, SegmentMeta, ShardManifest, Step};
 use staffa_common::schema::TableSchema;
+use staffa_common::view::Derivation;
 use staffa_rpc::Call;
 use staffa_storage::{DiskUsage, Piece};
 
@@ -35,7 +36,11 @@ calls! {
     /// Resolves a manifest whose last commit is not in the catalog yet. Fails as a read of it would.
     TryOut { schema: Arc<TableSchema>, manifest: ShardManifest } -> ();
     /// A flush or compaction. Gives the new base.
-    WriteBase { schema: Arc<TableSchema>, job: RewriteJob } -> Vec<SegmentMeta>;
+    WriteBase { schema: Arc<TableSchema>, job: RewriteJob } -> NewBase;
+    /// Works out views that the shard lacks, for the next `WriteBase` on this backend to store.
+    PrepareViews {
+        schema: Arc<TableSchema>, manifest: ShardManifest, views: Vec<Arc<Derivation>>, limits: SegmentLimits
+    } -> ();
 
     /// Copies from `sources` those of `files` that the backend lacks. If one fails, the others are still copied.
     /// Each source comes with its address, which a backend has no catalog to look up.

@@ -43,6 +43,9 @@ pub fn serve(network: &Arc<Network>, storage: Arc<Storage>, scrub_period: Durati
     });
     node.answer(async |this, call: TryOut| this.storage.try_out(call.schema, call.manifest).await);
     node.answer(async |this, call: WriteBase| this.storage.rewrite(call.schema, call.job).await);
+    node.answer(async |this, call: PrepareViews| {
+        this.storage.prepare_views(call.schema, call.manifest, call.views, call.limits).await
+    });
     node.answer(async |this, call: Fill| this.fill(call).await);
     node.answer(async |this, call: Verify| this.verify(call.files).await);
     node.answer(async |this, call: Fetch| this.storage.fetch(call.file, call.offset).await);

@@ -20,21 +20,22 @@ use crate::run::Run;
 
 const BATCH_ROWS: usize = 16_384;
 
-/// Whole rows of one partition. An update is its old row and its new row.
+/// Rows of one partition. An update is its old row and its new row.
 #[derive(Debug)]
 pub enum Change {
-    Removed(RecordBatch),
-    Added(RecordBatch),
+    Removed(PartitionId, RecordBatch),
+    Added(PartitionId, RecordBatch),
 }
 
 /// Within a partition, every removed row comes before any added row. Reading blocks.
 pub struct Changes {
     schema: TableSchema,
     partitions: btree_map::IntoValues<PartitionId, Sides>,
+    most_rows: (u64, u64),
     ready: VecDeque<(MakeChange, Selection)>,
 }
 
-type MakeChange = fn(RecordBatch) -> Change;
+type MakeChange = fn(PartitionId, RecordBatch) -> Change;
 type Selection = (Arc<Run>, RoaringBitmap);
 
 #[derive(Default)]
@@ -44,6 +45,7 @@ struct Sides {
 }
 
 impl Changes {
+    /// Gives the columns of `schema`, which may be only some of the table's.
     pub(crate) fn new(from: &[MarkedRun], to: &[MarkedRun], schema: &TableSchema) -> Self {
         let mut partitions = BTreeMap::<_, Sides>::new();
         for selection in only_in(from, to) {
@@ -52,7 +54,14 @@ impl Changes {
         for selection in only_in(to, from) {
             partitions.entry(selection.0.partition).or_default().added.push(selection);
         }
-        Self { schema: schema.clone(), partitions: partitions.into_values(), ready: VecDeque::new() }
+        let count = |side: fn(&Sides) -> &[Selection]| partitions.values().flat_map(side).map(|own| own.1.len()).sum();
+        let most_rows = (count(|sides| &sides.removed), count(|sides| &sides.added));
+        Self { schema: schema.clone(), partitions: partitions.into_values(), most_rows, ready: VecDeque::new() }
+    }
+
+    /// The rows removed and added, before equal ones cancel.
+    pub(crate) fn most_rows(&self) -> (u64, u64) {
+        self.most_rows
     }
 
     fn advance(&mut self) -> Result<Option<Change>> {
@@ -61,7 +70,7 @@ impl Changes {
                 let batch: Vec<u32> = rows.iter().take(BATCH_ROWS).collect();
                 rows.remove_smallest(batch.len() as u64);
                 if !batch.is_empty() {
-                    return Ok(Some(change(read(&self.schema, run, &batch)?)));
+                    return Ok(Some(change(run.partition, read(&self.schema, run, &batch)?)));
                 }
                 self.ready.pop_front();
             } else if let Some(mut sides) = self.partitions.next() {

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, Float64Array, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType as ArrowType, Float64Type};
 use staffa_common::backend::TabletRows;
 use staffa_common::schema::{Column, Fold, KeyModel, TableSchema};
 use staffa_common::text::format_value;
-use staffa_common::value::{integer_array, map_integers};
-use staffa_common::{DataType, Error, ErrorKind, Result, Value};
+use staffa_common::value::{binary_array, byte_views, integer_array, map_integers};
+use staffa_common::{DataType, Error, ErrorKind, Result, Value, sketch};
 
 use crate::order::SortKey;
 use crate::rows::{DELETES, RESETS, Rows, join};
@@ -62,13 +62,37 @@ pub(crate) fn collapse(schema: &TableSchema, mut rows: Rows, deletes: &BooleanBu
     for (array, column) in rows.arrays.iter_mut().zip(&schema.columns) {
         *array = match column.fold.filter(|_| !since_delete.is_empty()) {
             None | Some(Fold::Replace) => take(array, &winners, None)?,
-            Some(Fold::Sum) => {
-                sum(array, column.data_type, &since_delete).map_err(|row| overflow(column, &keys, row))?
-            }
-            Some(fold) => take(array, &pick_values(array, fold, &since_delete), None)?,
+            Some(_) => fold_groups(column, array, &since_delete, &keys)?,
         };
     }
     Ok(rows.flagged(&DELETES, BooleanArray::new(is_deleted, None)).flagged(&RESETS, BooleanArray::new(resets, None)))
+}
+
+/// One value for each group, by the column's fold. A group with no value gives NULL. `keys` name a sum that overflows.
+pub(crate) fn fold_groups(
+    column: &Column,
+    array: &ArrayRef,
+    groups: &[&[u32]],
+    keys: &[(&Column, ArrayRef)],
+) -> Result<ArrayRef> {
+    match column.fold.expect("only a column that has a fold is folded") {
+        Fold::Sum => sum(array, column.data_type, groups).map_err(|row| overflow(column, keys, row)),
+        Fold::Union => unite(array, column.data_type, groups),
+        fold => Ok(take(array, &pick_values(array, fold, groups), None)?),
+    }
+}
+
+fn unite(array: &ArrayRef, data_type: DataType, groups: &[&[u32]]) -> Result<ArrayRef> {
+    let (sketches, mut unions) = (byte_views(array), BinaryViewBuilder::with_capacity(groups.len()));
+    for group in groups {
+        let present = group.iter().map(|&row| row as usize).filter(|&row| sketches.is_valid(row));
+        match present.map(|row| sketches.value(row)).collect::<Vec<_>>()[..] {
+            [] => unions.append_null(),
+            [only] => unions.append_value(only),
+            ref several => unions.append_value(sketch::union(data_type, several.iter().copied())?),
+        }
+    }
+    Ok(binary_array(data_type, unions.finish()))
 }
 
 fn pick(groups: &[&[u32]], choose: impl Fn(&[u32]) -> Option<u32>) -> UInt32Array {

@@ -36,7 +36,7 @@ impl Storage {
         if !self.store.files.holds(file) {
             return Ok(0);
         }
-        self.blocking(move |this| {
+        self.in_background(move |this| {
             let files = &this.store.files;
             let outcome = files.read(file).and_then(|bytes| verify(&bytes).map(|()| bytes.len()));
             if files.set_damaged(file, outcome.is_err())

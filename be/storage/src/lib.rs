@@ -21,6 +21,7 @@ mod run;
 mod storage;
 mod store;
 mod view;
+mod views;
 mod writes;
 
 pub use changes::{Change, Changes};

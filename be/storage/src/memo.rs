@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use staffa_common::Result;
 use staffa_common::ids::{FileId, ShardId};
-use staffa_common::manifest::{Commit, ShardManifest};
+use staffa_common::manifest::{Commit, ShardManifest, Stamp};
 use staffa_common::schema::TableSchema;
 
 use crate::resolve::{MarkedRun, Resolver, view_of};
@@ -17,7 +17,8 @@ use crate::view::ShardView;
 const VERSIONS_KEPT: usize = 8;
 
 pub(crate) struct Resolved {
-    manifest: ShardManifest,
+    pub manifest: ShardManifest,
+    stamp: Stamp,
     /// Folded rows have the columns of the schema that they were folded under.
     schema_version: u32,
     pub runs: Vec<MarkedRun>,
@@ -52,6 +53,13 @@ struct ShardMemo {
 }
 
 impl Memo {
+    pub fn remembered(&self, stamp: Stamp, schema_version: u32) -> Option<Arc<ShardView>> {
+        let shards = self.0.read();
+        let versions = shards.get(&stamp.shard)?.versions.read();
+        let known = versions.iter().rev().find(|known| (known.stamp, known.schema_version) == (stamp, schema_version));
+        known.map(|known| known.view.clone())
+    }
+
     pub fn resolve(&self, store: &Store, manifest: &ShardManifest, schema: &TableSchema) -> Result<Arc<Resolved>> {
         let known = self.0.read().get(&manifest.id).cloned();
         let shard = known.unwrap_or_else(|| self.0.write().entry(manifest.id).or_default().clone());
@@ -76,6 +84,7 @@ impl Memo {
         let view = Arc::new(view_of(&resolver.runs));
         let resolved = Arc::new(Resolved {
             manifest: manifest.clone(),
+            stamp: manifest.stamp(),
             schema_version: schema.version,
             runs: resolver.runs,
             view,
@@ -89,20 +98,20 @@ impl Memo {
     }
 
     /// Drops the versions that name any of `removed`, which no snapshot can hold now.
-    /// Versions with no file go too, since nothing else would tell that their table was dropped.
-    pub fn forget(&self, removed: &[FileId]) {
-        let removed: HashSet<_> = removed.iter().collect();
+    pub fn forget(&self, removed: &HashSet<FileId>) {
         let shards: Vec<_> = self.0.read().values().cloned().collect();
         for shard in shards {
             let versions = shard.versions.read().clone();
-            let is_stale = |known: &&Arc<Resolved>| {
-                known.manifest.files().next().is_none() || known.manifest.files().any(|file| removed.contains(&file))
-            };
-            let stale: Vec<_> = versions.iter().filter(is_stale).collect();
+            let stale: Vec<_> = versions.iter().filter(|known| is_stale(&known.manifest, removed)).collect();
             if !stale.is_empty() {
                 shard.versions.write().retain(|known| !stale.iter().any(|stale| Arc::ptr_eq(stale, known)));
             }
         }
         self.0.write().retain(|_, shard| Arc::strong_count(shard) > 1 || !shard.versions.read().is_empty());
     }
+}
+
+/// A version with no file counts too, since nothing else would tell that its table was dropped.
+pub(crate) fn is_stale(manifest: &ShardManifest, removed: &HashSet<FileId>) -> bool {
+    manifest.files().next().is_none() || manifest.files().any(|file| removed.contains(&file))
 }

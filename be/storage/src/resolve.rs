@@ -128,10 +128,7 @@ impl Resolver<'_> {
         }
         self.runs.retain(|marked| !last_cleared.contains_key(&marked.run.partition));
         for meta in base.iter().filter(|meta| !last_cleared.contains_key(&meta.partition)) {
-            let marks = meta.delete_marks.map(|marks| self.store.marks(marks.file)).transpose()?;
-            let dead = marks.and_then(|contents| contents.marks.get(&0).cloned()).unwrap_or_default();
-            let run = self.store.segment(meta)?.runs[0].clone();
-            check_marks(&run, &dead)?;
+            let (run, dead) = self.store.marked_segment(meta)?;
             self.runs.push(MarkedRun::new(run, dead, self.schema)?);
         }
         for (place, step) in steps.iter().enumerate() {
@@ -267,7 +264,7 @@ fn flagged_rows(run: &Run, flag: &Column) -> Result<RoaringBitmap> {
     Ok(bitmap(run.segment.read(flag)?.as_boolean().values().set_indices_u32().collect()))
 }
 
-fn check_marks(run: &Run, rows: &RoaringBitmap) -> Result<()> {
+pub(crate) fn check_marks(run: &Run, rows: &RoaringBitmap) -> Result<()> {
     match rows.max().filter(|&last| last >= run.segment.rows()) {
         Some(row) => Err(Error::corrupt(format!("delete marks name row {row} of a part of {}", run.segment.rows()))),
         None => Ok(()),

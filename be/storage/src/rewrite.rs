@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use arrow::array::{ArrayRef, AsArray};
 use staffa_common::Result;
-use staffa_common::backend::{DeleteMarks, RewriteJob};
+use staffa_common::backend::RewriteJob;
 use staffa_common::ids::FileId;
 use staffa_common::manifest::SegmentMeta;
 use staffa_common::schema::{Column, TableSchema};
@@ -21,20 +21,15 @@ pub(crate) fn rewrite(
     schema: &TableSchema,
     job: &RewriteJob,
     runs: &[MarkedRun],
+    next_file: &dyn Fn() -> FileId,
 ) -> Result<Vec<SegmentMeta>> {
-    let mut files = (0..).map(|sequence| FileId { txn: job.txn, sequence });
-    let mut next_file = || files.next().expect("the sequence has no end");
     let old_marks: HashMap<_, _> = job.manifest.base.iter().map(|meta| (meta.file, meta.delete_marks)).collect();
     let mut base = Vec::new();
     for group in groups(job, runs) {
         let (marked, partition) = (group.runs[0], group.runs[0].run.partition);
         if let Some((file, bytes)) = marked.run.file.filter(|_| !group.is_rewritten) {
-            // Marks only grow, so as many as before are the same ones.
-            let delete_marks = match (&marked.dead, old_marks.get(&file).copied().flatten()) {
-                (None, _) => None,
-                (Some(dead), Some(old)) if u64::from(old.rows) == dead.len() => Some(old),
-                (Some(dead), _) => Some(store.write_marks(next_file(), &DeleteMarks::from([(0, (**dead).clone())]))?),
-            };
+            let old = old_marks.get(&file).copied().flatten();
+            let delete_marks = store.marks_for(marked.dead.as_deref(), old, next_file)?;
             let (rows, plain_bytes) = (marked.run.segment.rows(), marked.run.plain_bytes);
             base.push(SegmentMeta { file, partition, rows, bytes, plain_bytes, delete_marks });
             continue;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use roaring::RoaringBitmap;
 use staffa_common::backend::{DeleteMarks, NewBatch, TabletRows};
 use staffa_common::ids::{FileId, PartitionId};
 use staffa_common::manifest::{DeleteMarksMeta, SegmentMeta, Step};
@@ -17,6 +18,7 @@ use crate::files::{Files, lacks};
 use crate::format::{MARKS, Raw, StoredMarks, deserialize, load_marks, serialize, store_marks};
 use crate::key_index::KeyIndexes;
 use crate::log::Log;
+use crate::resolve::check_marks;
 use crate::rows::Encoded;
 use crate::run::Run;
 
@@ -81,6 +83,29 @@ impl Store {
             let run = self.run(meta.partition, segment, meta.plain_bytes, Some((meta.file, meta.bytes)));
             Ok(Contents { marks: DeleteMarks::new(), runs: vec![run] })
         })
+    }
+
+    /// A segment of a base, and its dead rows.
+    pub fn marked_segment(&self, meta: &SegmentMeta) -> Result<(Arc<Run>, RoaringBitmap)> {
+        let marks = meta.delete_marks.map(|marks| self.marks(marks.file)).transpose()?;
+        let dead = marks.and_then(|contents| contents.marks.get(&0).cloned()).unwrap_or_default();
+        let run = self.segment(meta)?.runs[0].clone();
+        check_marks(&run, &dead).map(|()| (run, dead))
+    }
+
+    /// The marks that a new base gives a segment, which are written unless the old base had them.
+    pub fn marks_for(
+        &self,
+        dead: Option<&RoaringBitmap>,
+        old: Option<DeleteMarksMeta>,
+        next_file: &dyn Fn() -> FileId,
+    ) -> Result<Option<DeleteMarksMeta>> {
+        match (dead, old) {
+            (None, _) => Ok(None),
+            // Marks only grow, so as many as before are the same ones.
+            (Some(dead), Some(old)) if u64::from(old.rows) == dead.len() => Ok(Some(old)),
+            (Some(dead), _) => self.write_marks(next_file(), &DeleteMarks::from([(0, dead.clone())])).map(Some),
+        }
     }
 
     pub fn marks(&self, file: FileId) -> Result<Arc<Contents>> {

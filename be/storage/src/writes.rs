@@ -2,8 +2,9 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use staffa_common::backend::{DeleteMarks, MAX_TABLET_ROWS, NewBatch, RewriteJob, TabletRows};
+use staffa_common::backend::{DeleteMarks, MAX_TABLET_ROWS, NewBase, NewBatch, RewriteJob, TabletRows};
 use staffa_common::ids::FileId;
 use staffa_common::manifest::{DeleteMarksMeta, SegmentMeta, ShardManifest, Step};
 use staffa_common::schema::TableSchema;
@@ -48,7 +49,7 @@ impl Storage {
         let partition = rows.partition;
         let write =
             move |this: &Self| this.store.write_segment(file, partition, prepare(&schema, rows)?.encode(&schema)?);
-        let segment = self.blocking(write).await?;
+        let segment = self.in_background(write).await?;
         self.undo_if_late([file]).await.map(|()| segment)
     }
 
@@ -80,10 +81,15 @@ impl Storage {
         self.blocking(move |this| this.resolve(&manifest, &schema).map(drop)).await
     }
 
-    /// Writes the files of a base that stands for all of the manifest, and returns that base.
-    pub async fn rewrite(&self, schema: Arc<TableSchema>, job: RewriteJob) -> Result<Vec<SegmentMeta>> {
-        self.blocking(move |this| rewrite(&this.store, &schema, &job, &this.resolve(&job.manifest, &schema)?.runs))
-            .await
+    /// Writes the files of a base and of views that stand for all of the manifest.
+    pub async fn rewrite(&self, schema: Arc<TableSchema>, job: RewriteJob) -> Result<NewBase> {
+        self.in_background(move |this| {
+            let files = AtomicU32::new(0);
+            let next_file = &|| FileId { txn: job.txn, sequence: files.fetch_add(1, Relaxed) };
+            let segments = rewrite(&this.store, &schema, &job, &this.resolve(&job.manifest, &schema)?.runs, next_file)?;
+            Ok(NewBase { segments, views: this.store_views(&schema, &job, next_file)? })
+        })
+        .await
     }
 
     /// Removes files that a catalog entry has retired, even if they have yet to arrive.

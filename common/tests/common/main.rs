@@ -1,4 +1,5 @@
 //! Tests of the shared types.
 
 mod cast;
+mod sketch;
 mod text;

@@ -19,7 +19,9 @@ use axum::{Json, Router, middleware};
 use serde_json::json;
 use staffa_catalog::Catalog;
 use staffa_common::session::SessionFactory;
+use staffa_common::time_zone::TimeZone;
 use staffa_common::{Error, ErrorKind, Result};
+use staffa_load::computed::Bind;
 use staffa_txn::Writer;
 use tokio::net::TcpListener;
 
@@ -33,11 +35,15 @@ pub struct Site {
     pub health: Arc<dyn Fn() -> Result<()> + Send + Sync>,
 }
 
+/// Gives the binder of a load's expressions, for its user, its time zone and the instant that it began.
+pub type BindFor = Box<dyn Fn(&str, TimeZone, i64) -> Bind + Send + Sync>;
+
 /// What only a frontend has.
 pub struct Services {
     pub sessions: Arc<dyn SessionFactory>,
     pub catalog: Arc<Catalog>,
     pub writer: Arc<Writer>,
+    pub bind_for: BindFor,
     /// An existing folder where a Parquet body waits until it is whole.
     pub spool_dir: PathBuf,
 }

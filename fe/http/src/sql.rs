@@ -183,7 +183,7 @@ impl Reply<'_> {
                 if index > 0 {
                     self.text.push(b',');
                 }
-                if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                if data_type.is_sketch() || nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                     self.text.extend_from_slice(b"null");
                 } else {
                     value.clear();

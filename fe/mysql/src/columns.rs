@@ -34,7 +34,9 @@ fn shape(data_type: DataType) -> (ColumnType, u32, u8) {
         DataType::Char(length) => (ColumnType::MYSQL_TYPE_STRING, length, 0),
         DataType::Varchar(length) => (ColumnType::MYSQL_TYPE_VAR_STRING, length, 0),
         DataType::Varbinary(length) => (ColumnType::MYSQL_TYPE_BLOB, length, 0),
-        DataType::Json | DataType::Bitmap | DataType::Hll | DataType::Percentile => (ColumnType::MYSQL_TYPE_STRING, MAX_STRING_BYTES, 0),
+        DataType::Json | DataType::Bitmap | DataType::Hll | DataType::Percentile => {
+            (ColumnType::MYSQL_TYPE_STRING, MAX_STRING_BYTES, 0)
+        }
         DataType::Date => (ColumnType::MYSQL_TYPE_DATE, 10, 0),
         DataType::DateTime => (ColumnType::MYSQL_TYPE_DATETIME, 26, 6),
     }

@@ -20,7 +20,7 @@ pub use sqlparser;
 use sqlparser::ast::{Expr, Query};
 use staffa_common::{Error, ErrorKind, Result};
 pub use statement::*;
-pub use text::{quote_name, with_table_named};
+pub use text::{quote_name, quote_text, with_table_named};
 pub use types::{data_type_of, is_utf8};
 
 use crate::lexer::lex_statement;
@@ -68,6 +68,15 @@ pub fn parse_query(sql: &str) -> Result<Query> {
         Parsed { statement: Statement::Query(query), rest: None, .. } => Ok(*query),
         _ => Err(Error::new(ErrorKind::Syntax, "syntax error: expected exactly one query")),
     }
+}
+
+/// Parses text that holds exactly one expression.
+pub fn parse_expression(text: &str) -> Result<Expr> {
+    let lexed = lex_statement(text, ParseOptions::default())?;
+    if lexed.rest.is_some() || lexed.parameter_count > 0 {
+        return Err(Error::new(ErrorKind::Syntax, "syntax error: expected exactly one expression, with no ?"));
+    }
+    Reader::read_all(lexed.tokens, |reader| reader.expr())
 }
 
 /// Whether `sql` is a statement that may carry a password, and so must not be shown or logged.

@@ -1,4 +1,4 @@
-//! Writes names into SQL text.
+//! Writes names and strings into SQL text.
 
 use sqlparser::tokenizer::Token;
 use staffa_common::Result;
@@ -8,6 +8,11 @@ use crate::lexer::{is_word, lex_statement};
 
 pub fn quote_name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn quote_text(text: &str) -> String {
+    let escaped = text.replace('\\', r"\\").replace('"', "\\\"");
+    format!("\"{}\"", escaped.replace('\0', r"\0").replace('\n', r"\n").replace('\r', r"\r"))
 }
 
 /// The text of a query on one table, with `table` as that table's name wherever it had another.

@@ -9,7 +9,7 @@ use staffa_common::types::MICROS_PER_SECOND;
 use staffa_parser::may_hold_password;
 use staffa_parser::sqlparser::keywords::ALL_KEYWORDS;
 
-use crate::group_listings::{WORKLOAD_COLUMNS, workload_groups};
+use crate::group_listings::workload_groups;
 use crate::relations::{Body, Listed, Sizes, database_names};
 use crate::replicas::replicas;
 use crate::rows::{NULL, Row, batch_of, columns_named, row, yes_or_no};
@@ -119,7 +119,9 @@ pub(crate) const SYSTEM_TABLES: &[SystemTable] = &[
     table("views", views,
         "TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, VIEW_DEFINITION, CHECK_OPTION, IS_UPDATABLE, DEFINER, \
          SECURITY_TYPE, CHARACTER_SET_CLIENT, COLLATION_CONNECTION"),
-    table("workload_groups", workload_groups, WORKLOAD_COLUMNS),
+    table("workload_groups", workload_groups,
+        "ID:int, NAME, CPU_WEIGHT:int, CPU_SHARE:int, MEMORY_LIMIT, BIG_QUERY_MEM_LIMIT:int, MAX_CONCURRENCY:int, \
+         MAX_QUEUE_SIZE:int, QUEUE_TIMEOUT:int, RUNNING_QUERY_NUM:int, WAITING_QUERY_NUM:int"),
 ];
 
 pub(crate) fn find_system_table(name: &str) -> Option<&'static SystemTable> {

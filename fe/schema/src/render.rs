@@ -6,16 +6,11 @@ use staffa_common::partition::{Distribution, PartitionBounds, Partitioning, Time
 use staffa_common::schema::{Column, ColumnDefault, Fold, KeyModel, TableSchema};
 use staffa_common::text::format_value;
 use staffa_common::{DataType, Value};
-use staffa_parser::quote_name;
+use staffa_parser::{quote_name, quote_text};
 
 use crate::columns::leading_key_length;
 use crate::partitions::is_automatic;
 use crate::properties::SEQUENCE_COLUMN;
-
-fn quote_text(text: &str) -> String {
-    let escaped = text.replace('\\', r"\\").replace('"', "\\\"");
-    format!("\"{}\"", escaped.replace('\0', r"\0").replace('\n', r"\n").replace('\r', r"\r"))
-}
 
 fn join(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
     parts.into_iter().collect::<Vec<_>>().join(separator)

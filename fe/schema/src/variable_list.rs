@@ -40,6 +40,7 @@ pub(crate) const VARIABLES: &[(&str, Kind)] = &[
     ("distributed_min_rows", Number { default: 1_000_000, least: 0, most: UNLIMITED }),
     ("enable_fast_paths", Switch(true)),
     ("enable_materialized_view_rewrite", Switch(true)),
+    ("enable_small_queries", Switch(true)),
     ("enable_sync_materialized_view_rewrite", Switch(true)),
     ("max_execution_time", Number { default: 0, least: 0, most: MAX_TIMEOUT_SECONDS * 1000 }),
     ("query_mem_limit", Number { default: 0, least: 0, most: UNLIMITED }),

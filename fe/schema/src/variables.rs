@@ -32,6 +32,7 @@ struct Settings {
     query_timeout: Duration,
     distributed_min_rows: u64,
     enable_fast_paths: bool,
+    enable_small_queries: bool,
     enable_materialized_view_rewrite: bool,
     pipes_as_concat: bool,
     autocommit: bool,
@@ -58,6 +59,7 @@ impl Variables {
             time_zone: text("time_zone").parse().expect("a zone is checked when it is set"),
             query_timeout,
             distributed_min_rows: number("distributed_min_rows"),
+            enable_small_queries: number("enable_small_queries") == 1,
             enable_fast_paths: number("enable_fast_paths") == 1,
             enable_materialized_view_rewrite: number("enable_materialized_view_rewrite") == 1
                 && number("enable_sync_materialized_view_rewrite") == 1,
@@ -112,6 +114,10 @@ impl Variables {
 
     pub fn enable_fast_paths(&self) -> bool {
         self.settings.enable_fast_paths
+    }
+
+    pub fn enable_small_queries(&self) -> bool {
+        self.settings.enable_small_queries
     }
 
     /// False if either of StarRocks' two switches for it is off.

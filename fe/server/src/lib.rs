@@ -7,6 +7,7 @@ mod admission;
 mod assignment;
 mod folder;
 mod frontend;
+mod mapping;
 mod node;
 mod options;
 mod ports;

@@ -23,6 +23,7 @@ use tokio::task::JoinSet;
 
 use crate::folder::Folders;
 use crate::frontend::Frontend;
+use crate::mapping::load_binder;
 use crate::ports::Ports;
 use crate::session::Sessions;
 use crate::{Addresses, NodeOptions, settings};
@@ -92,6 +93,7 @@ impl Node {
         let storage = options.role.is_backend().then(open_storage).transpose()?;
         if let Some(storage) = &storage {
             staffa_backend::serve(&network, storage.clone(), options.scrub_period);
+            staffa_lookup::serve(&network, storage.clone());
             Fragments::serve(&network, storage.clone(), budget.clone(), handle.clone());
         }
         let (role, seeds, advertised) = (options.role, options.join.clone(), info.address.clone());
@@ -130,7 +132,13 @@ impl Node {
             let sessions = Arc::new(Sessions(frontend.clone()));
             self.listeners.spawn(staffa_mysql::serve(mysql, sessions.clone()));
             let (catalog, writer) = (frontend.catalog.clone(), frontend.writer.clone());
-            Services { sessions, catalog, writer, spool_dir: self.folders.temporary() }
+            Services {
+                sessions,
+                catalog,
+                writer,
+                bind_for: load_binder(frontend.clone()),
+                spool_dir: self.folders.temporary(),
+            }
         });
         let (member, is_settled) = (self.member.clone(), self.is_settled.subscribe());
         let starting = || Error::new(ErrorKind::Unavailable, "this node is starting");

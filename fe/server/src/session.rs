@@ -18,7 +18,7 @@ use staffa_parser::{
     Assignment, DEFAULT_CATALOG, DdlStatement, ParseOptions, Parsed, Show, Statement, Target, parse_first,
 };
 use staffa_schema::{INFORMATION_SCHEMA, ShowPlan, Survey, Variables, create_view, run_ddl, show};
-use staffa_sql::{Planned, QueryContext};
+use staffa_sql::{Attempt, Instance, QueryContext};
 
 use crate::admission::{Work, admit};
 use crate::frontend::{Frontend, needs_no_majority};
@@ -85,8 +85,8 @@ impl Drop for SqlSession {
 impl Session for SqlSession {
     async fn execute<'a>(&mut self, sql: &'a str, allow_more: bool) -> Result<(Outcome, Option<&'a str>)> {
         let (running, context) = self.begin(sql, Vec::new()).await?;
-        if let Some(planned) = self.frontend.engine.cached(sql, &context) {
-            return Ok((self.rows(planned, context, running).await?, None));
+        if let Some(instance) = self.frontend.engine.cached(sql, &context) {
+            return Ok((self.rows(instance, context, running).await?, None));
         }
         let Parsed { statement, rest, settings, .. } = self.parse(sql, allow_more)?;
         let cache_key = rest.is_none().then_some(sql);
@@ -101,7 +101,7 @@ impl Session for SqlSession {
         context.is_preparing = true;
         let columns = match &statement {
             Statement::Query(query) => {
-                running.guard(self.frontend.engine.plan((**query).clone(), None, &context)).await?.columns.clone()
+                running.guard(self.frontend.engine.plan((**query).clone(), &context)).await?.columns.clone()
             }
             Statement::Explain { .. } => columns_of(&explanation(Vec::new())?),
             Statement::Show(subject) => columns_of(&show(subject.clone(), &context.system(), &Survey::default())?.rows),
@@ -119,7 +119,7 @@ impl Session for SqlSession {
             prepared.statement.downcast_ref().ok_or_else(|| Error::internal("the statement was prepared elsewhere"))?;
         let (running, context) = self.begin(text, parameters).await?;
         match self.frontend.engine.cached(text, &context) {
-            Some(planned) => self.rows(planned, context, running).await,
+            Some(instance) => self.rows(instance, context, running).await,
             None => self.run(statement.clone(), settings.clone(), Some(text), context, running).boxed().await,
         }
     }
@@ -201,14 +201,22 @@ impl SqlSession {
         Ok((running, context))
     }
 
-    async fn rows(&self, planned: Arc<Planned>, mut context: QueryContext, mut running: Running) -> Result<Outcome> {
-        admit(&self.frontend, Work::Read(&planned.tables), &mut context, &mut running).await?;
-        let columns = planned.columns.clone();
-        let limit = context
-            .variables
-            .sql_select_limit()
-            .filter(|_| !planned.has_limit)
-            .map_or(usize::MAX, |rows| rows as usize);
+    async fn rows(&self, instance: Instance, mut context: QueryContext, mut running: Running) -> Result<Outcome> {
+        let (engine, template) = (&self.frontend.engine, &instance.template);
+        admit(&self.frontend, Work::Read(&template.tables), &mut context, &mut running).await?;
+        let columns = template.columns.clone();
+        let limit = context.variables.sql_select_limit().filter(|_| !template.has_limit);
+        let limit = limit.map_or(usize::MAX, |rows| rows as usize);
+        let small = match engine.run_at_once(&instance, &context) {
+            Attempt::Done(rows) => Some(rows),
+            Attempt::NeedsCall => running.guard(engine.run_in_one_call(&instance, &context).map(Ok)).boxed().await?,
+            Attempt::NotSmall => None,
+        };
+        if let Some(rows) = small {
+            let rows = if rows.num_rows() > limit { rows.slice(0, limit) } else { rows };
+            return Ok(Outcome::Rows { columns, batches: futures::stream::iter([Ok(rows)]).boxed() });
+        }
+        let planned = running.guard(engine.placed(instance, &context)).boxed().await?;
         let next = |(mut batches, wanted): (Batches, usize)| async move {
             let batch = if wanted == 0 { None } else { batches.try_next().await? };
             Ok(batch.map(|batch| {
@@ -216,7 +224,7 @@ impl SqlSession {
                 (batch.slice(0, rows), (batches, wanted - rows))
             }))
         };
-        let batches = futures::stream::try_unfold((self.frontend.engine.run(planned, &context), limit), next).boxed();
+        let batches = futures::stream::try_unfold((engine.run(planned, &context), limit), next).boxed();
         Ok(Outcome::Rows { columns, batches: running.stream(batches) })
     }
 
@@ -240,8 +248,8 @@ impl SqlSession {
         let database = context.database.as_deref();
         match statement {
             Statement::Query(query) => {
-                let planned = running.guard(frontend.engine.plan(*query, cache_key, &context)).await?;
-                return self.rows(planned, context, running).await;
+                let instance = running.guard(frontend.engine.instance(*query, cache_key, &context)).await?;
+                return self.rows(instance, context, running).await;
             }
             Statement::Explain { analyze, statement } => {
                 let query = match *statement {
@@ -249,7 +257,7 @@ impl SqlSession {
                     _ if analyze => return Err(Error::unsupported("EXPLAIN ANALYZE of a statement that writes")),
                     write => Write::of(write, &context)?.query(&context)?,
                 };
-                let planned = running.guard(frontend.engine.plan(query, None, &context)).await?;
+                let planned = running.guard(frontend.engine.plan(query, &context)).await?;
                 if analyze {
                     admit(&frontend, Work::Read(&planned.tables), &mut context, &mut running).await?;
                 }
@@ -271,7 +279,7 @@ impl SqlSession {
             }
             Statement::CreateView(definition) => {
                 self.check_writable(&context)?;
-                let planned = running.guard(frontend.engine.plan((*definition.query).clone(), None, &context)).await?;
+                let planned = running.guard(frontend.engine.plan((*definition.query).clone(), &context)).await?;
                 create_view(&frontend.catalog, definition, planned.columns.clone(), database).await?;
             }
             Statement::Ddl(DdlStatement::SetPassword { password, .. })
@@ -325,8 +333,8 @@ impl SqlSession {
         let ShowPlan { rows, query } = show(subject, &context.system(), &survey)?;
         let Some(query) = query else { return Ok(listed(rows)) };
         context.listing = Some(rows);
-        let planned = running.guard(self.frontend.engine.plan(query, None, &context)).await?;
-        self.rows(planned, context, running).await
+        let instance = running.guard(self.frontend.engine.instance(query, None, &context)).await?;
+        self.rows(instance, context, running).await
     }
 
     /// Later assignments see earlier ones. If one fails, the session keeps none.

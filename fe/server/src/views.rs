@@ -79,7 +79,8 @@ async fn add_rollups(
 async fn add(new: Vec<NewView>, frontend: &Frontend, context: QueryContext, running: &Running) -> Result<()> {
     let (mut database, mut table, mut views) = (String::new(), TableId::default(), Vec::new());
     for view in new {
-        let (source, derivation, columns) = running.guard(define_view(frontend, view.query.clone(), &context)).await?;
+        let (source, derivation, columns) =
+            running.guard(frontend.engine.define_view(view.query.clone(), &context)).await?;
         (database, table) = (view.database.clone(), source);
         views.push(view.derived_by(derivation, columns)?);
     }
@@ -111,19 +112,7 @@ async fn ids_of(frontend: &Frontend, table: TableId, names: &[String]) -> Result
 
 async fn await_views(frontend: &Frontend, table: TableId, views: &[ViewId], running: &Running) -> Result<()> {
     for &view in views {
-        running.guard(await_view(frontend, table, view)).await?;
+        running.guard(frontend.writer.await_view(table, view)).await?;
     }
     Ok(())
-}
-
-// PENDING
-async fn define_view(
-    _: &Frontend,
-    _: staffa_parser::sqlparser::ast::Query,
-    _: &QueryContext,
-) -> Result<(TableId, staffa_common::view::Derivation, Vec<staffa_common::session::ResultColumn>)> {
-    Err(Error::unsupported("CREATE MATERIALIZED VIEW"))
-}
-async fn await_view(_: &Frontend, _: TableId, _: ViewId) -> Result<()> {
-    Err(Error::unsupported("CREATE MATERIALIZED VIEW"))
 }

@@ -197,7 +197,7 @@ impl Write {
                 (load, assigner.rows)
             }
             Rows::Queried(query) => {
-                let planned = frontend.engine.plan(*query, None, context).await?;
+                let planned = frontend.engine.plan(*query, context).await?;
                 let mut load = begin(planned.tables.contains(&table.id)).await?;
                 let affected =
                     self.write_result(planned, &mut load, &mut assigner, targets.len(), frontend, context).await?;
@@ -296,7 +296,7 @@ pub async fn create_table(
         return staffa_schema::create_table(&frontend.catalog, define(None)?, if_not_exists).await.map(|()| no_rows);
     };
     let stage = async {
-        let planned = frontend.engine.plan(*source, None, context).await?;
+        let planned = frontend.engine.plan(*source, context).await?;
         let mut load = frontend.writer.begin_new_table(define(Some(planned.columns.clone()))?).await?;
         let schema = load.table().definition.schema.clone();
         let targets: Vec<_> = (0..schema.columns.len()).collect();

@@ -1,6 +1,7 @@
 //! Plans and runs queries on threads of their own, so that sockets and Raft never wait behind one.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -12,11 +13,12 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use staffa_common::ids::TableId;
 use staffa_common::session::Parameter;
-use staffa_common::{Error, Result, Value};
+use staffa_common::{Error, ErrorKind, Result, Value};
 use staffa_exec::{
     Data, Execution, Held, Membership, MemoryBudget, Profile, Share, blocking_stream, from_datafusion, thread_count,
     wait,
 };
+use staffa_lookup::Courier;
 use staffa_parser::sqlparser::ast::{Expr, Query};
 use staffa_rpc::Network;
 use staffa_storage::Storage;
@@ -25,7 +27,7 @@ use tokio::runtime::Handle;
 
 use crate::advisor::Advisor;
 use crate::bind::literal_of;
-use crate::cache::PlanCache;
+use crate::cache::{Key, PlanCache};
 use crate::changes::select_values;
 use crate::context::QueryContext;
 use crate::dispatch::{Dispatcher, table_snapshot};
@@ -33,11 +35,13 @@ use crate::explain::explain;
 use crate::optimize::config_options;
 use crate::place::{PipelineNode, PipelinePlanner};
 use crate::planned::Planned;
+use crate::template::Instance;
 
 pub struct Engine {
-    network: Arc<Network>,
+    pub(crate) network: Arc<Network>,
     /// This process's backend, if it has one.
-    storage: Option<Arc<Storage>>,
+    pub(crate) storage: Option<Arc<Storage>>,
+    pub(crate) courier: Arc<Courier>,
     writer: Arc<Writer>,
     memory: Arc<MemoryBudget>,
     runtime: Handle,
@@ -60,49 +64,92 @@ impl Engine {
         let environment =
             RuntimeEnvBuilder::new().with_temp_file_path(spill_dir).build_arc().map_err(from_datafusion)?;
         let stock = SessionStateBuilder::new().with_config(config).with_runtime_env(environment).build();
-        let (cache, advisor) = Default::default();
-        Ok(Arc::new(Self { network, storage, writer, memory, runtime, cache, stock, advisor }))
+        let (courier, cache, advisor) = Default::default();
+        Ok(Arc::new(Self { network, storage, courier, writer, memory, runtime, cache, stock, advisor }))
     }
 
-    /// The plan that `text` had last time, if it still holds.
-    pub fn cached(&self, text: &str, context: &QueryContext) -> Option<Arc<Planned>> {
-        self.cache.get(text, context)
+    /// The template that a text of this shape had last time, if it still holds.
+    pub fn cached(&self, text: &str, context: &QueryContext) -> Option<Instance> {
+        self.cache.instance(text, context)
     }
 
-    /// With `text`, the plan is kept for the next statement that has that text.
-    pub async fn plan(
+    /// With `text`, the template is kept for the next statement that has its shape.
+    pub async fn instance(
         self: &Arc<Self>,
         query: Query,
         text: Option<&str>,
         context: &QueryContext,
-    ) -> Result<Arc<Planned>> {
+    ) -> Result<Instance> {
+        let (engine, text, context) = (self.clone(), text.map(str::to_owned), context.clone());
+        self.off_thread(move || {
+            let keyed = text.as_deref().and_then(|text| Some((text, Key::of(text, &context)?)));
+            let lifted = keyed.as_ref().map(|(text, (_, literals))| (*text, literals));
+            let (instance, guards) = Instance::new(&query, lifted, &context).map_err(from_datafusion)?;
+            if let Some((_, (key, literals))) = keyed.filter(|_| instance.template.is_kept) {
+                engine.cache.insert_template(key, &literals, guards, &instance.template);
+            }
+            Ok(instance)
+        })
+        .await
+    }
+
+    /// What pipelines run for `instance`.
+    pub async fn placed(self: &Arc<Self>, instance: Instance, context: &QueryContext) -> Result<Arc<Planned>> {
+        if let Some(planned) = self.cache.plan(&instance, context) {
+            return Ok(planned);
+        }
         let (engine, own_context) = (self.clone(), context.clone());
-        let planned = Arc::new(
-            self.off_thread(move || Planned::new(&engine, &query, &own_context).map_err(from_datafusion)).await?,
-        );
-        text.iter().for_each(|text| self.cache.insert(text, context, &planned));
+        let place = move || Planned::new(&engine, instance, &own_context).map_err(from_datafusion);
+        let planned = Arc::new(self.off_thread(place).await?);
+        // One that had to do without its view may not have to next time.
+        if planned.is_kept && planned.uses_view == planned.rewritten.uses_view {
+            self.cache.insert_plan(&planned, context);
+        }
         Ok(planned)
+    }
+
+    /// For a statement that is not cached, and runs in pipelines whatever its size.
+    pub async fn plan(self: &Arc<Self>, query: Query, context: &QueryContext) -> Result<Arc<Planned>> {
+        let (engine, context) = (self.clone(), context.clone());
+        let plan = move || Planned::new(&engine, Instance::new(&query, None, &context)?.0, &context);
+        self.off_thread(move || plan().map(Arc::new).map_err(from_datafusion)).await
     }
 
     /// Dropping the stream stops the query only at its next batch. The context's token stops it sooner.
     pub fn run(
         self: &Arc<Self>,
-        planned: Arc<Planned>,
+        mut planned: Arc<Planned>,
         context: &QueryContext,
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (engine, execution) = (self.clone(), Arc::new(self.execution(&planned.tables, context, None)));
+        let context = planned.uses_view.then(|| context.clone());
         blocking_stream(&self.runtime, move |emit| {
-            let mut has_rows = false;
+            let (start, mut has_rows) = (Instant::now(), false);
             loop {
                 let outcome = engine.execute(&planned, &execution, &mut |batch| {
                     has_rows |= batch.num_rows() > 0;
                     emit(batch)
                 });
-                if outcome.is_ok() || has_rows || !execution.backends().is_some_and(|backends| backends.can_restart()) {
-                    return outcome;
+                let Err(error) = outcome else {
+                    planned.shape.iter().for_each(|shape| engine.advisor.record(shape, start.elapsed()));
+                    return Ok(());
+                };
+                match &context {
+                    _ if has_rows => return Err(error),
+                    _ if execution.backends().is_some_and(|backends| backends.can_restart()) => {}
+                    Some(context) => planned = engine.after_failure(&planned, error, context)?,
+                    None => return Err(error),
                 }
             }
         })
+    }
+
+    /// If a view was read, the table gives the answer, or the error that the user should see. Blocks.
+    fn after_failure(&self, planned: &Planned, error: Error, context: &QueryContext) -> Result<Arc<Planned>> {
+        if !planned.uses_view || error.kind == ErrorKind::Cancelled {
+            return Err(error);
+        }
+        Planned::without_views(self, planned.instance.clone(), context).map(Arc::new).map_err(from_datafusion)
     }
 
     /// The values of expressions that read no table's row, as in `SET` and `VALUES`.
@@ -113,7 +160,7 @@ impl Engine {
         let mut computed: Vec<_> = values.iter_mut().zip(exprs).filter(|(value, _)| value.is_none()).collect();
         for chunk in computed.chunks_mut(PER_QUERY) {
             let planned =
-                self.plan(select_values(chunk.iter().map(|(_, expr)| expr.clone()).collect()), None, context).await?;
+                self.plan(select_values(chunk.iter().map(|(_, expr)| expr.clone()).collect()), context).await?;
             let batches: Vec<RecordBatch> = self.run(planned.clone(), context).try_collect().await?;
             let row = batches
                 .iter()
@@ -133,25 +180,37 @@ impl Engine {
         analyze: bool,
         context: &QueryContext,
     ) -> Result<Vec<String>> {
-        let (engine, execution) =
-            (self.clone(), Arc::new(self.execution(&planned.tables, context, analyze.then(Profile::default))));
-        let work = move || {
-            let (start, mut rows) = (std::time::Instant::now(), 0);
-            if analyze {
-                engine.execute(&planned, &execution, &mut |batch| {
-                    rows += batch.num_rows();
-                    Ok(())
-                })?;
-            }
-            let mut lines = Vec::from_iter(
-                analyze.then(|| format!("Result [rows={rows} time={:.1}ms]", start.elapsed().as_secs_f64() * 1e3)),
-            );
-            explain(&planned.plan, &execution, lines.len(), &mut lines).map(|()| lines)
-        };
-        self.off_thread(work).await
+        let (engine, context) = (self.clone(), context.clone());
+        self.off_thread(move || {
+            let mut lines = engine.describe(&planned, analyze, &context).or_else(|error| {
+                let note = format!("The table answers this time: {}", error.message);
+                let plain = engine.after_failure(&planned, error, &context)?;
+                engine.describe(&plain, analyze, &context).map(|lines| [lines, vec![note]].concat())
+            })?;
+            lines.splice(..0, planned.small_in(&context).filter(|_| !analyze).map(|_| "Small query".to_owned()));
+            lines.extend(planned.rewritten.notes.iter().cloned());
+            Ok(lines)
+        })
+        .await
     }
 
-    async fn off_thread<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    fn describe(&self, planned: &Planned, analyze: bool, context: &QueryContext) -> Result<Vec<String>> {
+        let execution = Arc::new(self.execution(&planned.tables, context, analyze.then(Profile::default)));
+        let (start, mut rows, mut lines) = (Instant::now(), 0, Vec::new());
+        if analyze {
+            self.execute(planned, &execution, &mut |batch| {
+                rows += batch.num_rows();
+                Ok(())
+            })?;
+            lines.push(format!("Result [rows={rows} time={:.1}ms]", start.elapsed().as_secs_f64() * 1e3));
+        }
+        explain(&planned.plan, &execution, lines.len(), &mut lines).map(|()| lines)
+    }
+
+    pub(crate) async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.runtime.spawn_blocking(work).await.map_err(|_| Error::internal("the planner panicked"))?
     }
 

@@ -12,9 +12,6 @@ use datafusion::optimizer::{self as rules, AnalyzerRule, Optimizer, OptimizerCon
 use staffa_exec::{cancelled, to_datafusion};
 use tokio_util::sync::CancellationToken;
 
-/// The steps that run twice, since each pass can move what the one before it has freed.
-const REPEATED_STEPS: usize = 4;
-
 pub fn config_options() -> &'static Arc<ConfigOptions> {
     static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(|| {
         let mut options = ConfigOptions::new();
@@ -29,7 +26,7 @@ pub fn config_options() -> &'static Arc<ConfigOptions> {
 /// Left out are the rules for subqueries, which binding has made into joins, and those that trust functional
 /// dependencies. DataFusion derives wrong ones from an aggregation above a join, and then drops group and sort keys.
 fn steps() -> Vec<Optimizer> {
-    let steps: [Vec<Arc<dyn OptimizerRule + Send + Sync>>; 6] = [
+    let steps: [Vec<Arc<dyn OptimizerRule + Send + Sync>>; 7] = [
         vec![
             Arc::new(rules::optimize_unions::OptimizeUnions::new()),
             Arc::new(rules::simplify_expressions::SimplifyExpressions::new()),
@@ -41,26 +38,38 @@ fn steps() -> Vec<Optimizer> {
             Arc::new(rules::push_down_limit::PushDownLimit::new()),
         ],
         vec![Arc::new(rules::push_down_filter::PushDownFilter::new()), Arc::new(TightenOuterJoins)],
-        vec![
-            Arc::new(rules::extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
-            Arc::new(rules::single_distinct_to_groupby::SingleDistinctToGroupBy::new()),
-        ],
+        vec![Arc::new(rules::extract_equijoin_predicate::ExtractEquijoinPredicate::new())],
+        vec![Arc::new(rules::single_distinct_to_groupby::SingleDistinctToGroupBy::new())],
         vec![Arc::new(rules::common_subexpr_eliminate::CommonSubexprEliminate::new())],
         vec![Arc::new(HideDependencies), Arc::new(rules::optimize_projections::OptimizeProjections::new())],
     ];
     steps.into_iter().map(Optimizer::with_rules).collect()
 }
 
+/// The first steps run twice, since each pass can move what the one before it has freed.
 pub fn optimize(plan: LogicalPlan, cancellation: &CancellationToken) -> Result<LogicalPlan> {
+    run_steps(plan, (0..5).chain(0..7), cancellation)
+}
+
+/// Leaves each aggregate and expression whole, so that a view can be matched with it.
+pub fn simplify(plan: LogicalPlan, cancellation: &CancellationToken) -> Result<LogicalPlan> {
+    run_steps(plan, (0..4).chain(0..4).chain([6]), cancellation)
+}
+
+fn run_steps(
+    plan: LogicalPlan,
+    mut places: impl Iterator<Item = usize>,
+    cancellation: &CancellationToken,
+) -> Result<LogicalPlan> {
     static STEPS: LazyLock<Vec<Optimizer>> = LazyLock::new(steps);
     let context = OptimizerContext::new_with_config_options(config_options().clone());
     // Binding settles every type but those of window frames and of stock functions' constants.
     let plan = TypeCoercion::new().analyze(plan, config_options())?;
-    STEPS[..REPEATED_STEPS].iter().chain(STEPS.iter()).try_fold(plan, |plan, step| {
+    places.try_fold(plan, |plan, place| {
         if cancellation.is_cancelled() {
             Err(to_datafusion(cancelled()))
         } else {
-            step.optimize(plan, &context, |_, _| {})
+            STEPS[place].optimize(plan, &context, |_, _| {})
         }
     })
 }

@@ -13,7 +13,8 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use staffa_catalog::state::Table;
 use staffa_common::Result;
 use staffa_common::ids::{PartitionId, TableId};
-use staffa_common::schema::TableSchema;
+use staffa_common::schema::{Column, TableSchema};
+use staffa_common::view::{Derivation, MaterializedView};
 use staffa_exec::plan::{Scan, ScanColumn, Slot};
 use staffa_exec::{Execution, from_datafusion, operator_stream, read_plainly};
 
@@ -21,8 +22,10 @@ use staffa_exec::{Execution, from_datafusion, operator_stream, read_plainly};
 pub const ROW_ADDRESS: &str = "__row_address";
 
 pub struct StoredTable {
-    id: TableId,
-    name: String,
+    pub id: TableId,
+    pub name: String,
+    /// The materialized view whose columns it gives, in place of the table's.
+    pub view: Option<Arc<Derivation>>,
     definition: Arc<TableSchema>,
     partitions: Option<Vec<PartitionId>>,
     fields: SchemaRef,
@@ -31,28 +34,42 @@ pub struct StoredTable {
 impl StoredTable {
     /// With one field more than the table has columns, the last is the row's address.
     pub fn new(name: String, table: &Table, partitions: Option<Vec<PartitionId>>, fields: SchemaRef) -> Self {
-        Self { id: table.id, name, definition: table.definition.schema.clone(), partitions, fields }
+        Self { id: table.id, name, view: None, definition: table.definition.schema.clone(), partitions, fields }
+    }
+
+    pub fn through(&self, view: &MaterializedView, fields: SchemaRef) -> Self {
+        let (name, view) = (format!("{} view {}", self.name, view.name), Some(view.derivation.clone()));
+        Self { id: self.id, name, view, definition: self.definition.clone(), partitions: None, fields }
     }
 
     pub fn of(scan: &TableScan) -> Option<&Self> {
         (&*scan.source as &dyn std::any::Any).downcast_ref()
     }
 
-    /// The column that a scan gives at `position`.
-    fn column(&self, scan: &TableScan, position: usize) -> ScanColumn {
+    /// The column that a scan gives at `position`, unless that is the row's address.
+    pub fn stored_column(&self, scan: &TableScan, position: usize) -> Option<&Column> {
         let index = scan.projection.as_ref().map_or(position, |projection| projection[position]);
-        self.definition.columns.get(index).cloned().map_or(ScanColumn::RowAddress, ScanColumn::Stored)
+        match &self.view {
+            Some(view) => view.columns().nth(index).map(|derived| &derived.column),
+            None => self.definition.columns.get(index),
+        }
+    }
+
+    /// Whether a scan names no partitions and no rows.
+    pub fn is_whole(&self, scan: &TableScan) -> bool {
+        let mut positions = 0..scan.projected_schema.fields().len();
+        self.partitions.is_none() && positions.all(|position| self.stored_column(scan, position).is_some())
     }
 
     pub fn scan(&self, scan: &TableScan, slots: impl IntoIterator<Item = Slot>) -> Scan {
-        let columns =
-            slots.into_iter().enumerate().map(|(position, slot)| (slot, self.column(scan, position))).collect();
-        let name = self.name.clone();
+        let column =
+            |position| self.stored_column(scan, position).cloned().map_or(ScanColumn::RowAddress, ScanColumn::Stored);
         Scan {
             table: self.id,
-            name,
+            name: self.name.clone(),
+            view: self.view.clone(),
             partitions: self.partitions.clone(),
-            columns,
+            columns: slots.into_iter().enumerate().map(|(position, slot)| (slot, column(position))).collect(),
             filters: Vec::new(),
             is_plain: false,
         }

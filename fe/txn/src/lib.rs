@@ -26,6 +26,7 @@ mod schedule;
 mod staging;
 mod turns;
 mod unnamed;
+mod views;
 mod writer;
 
 pub use labels::{BeginError, LabelState};

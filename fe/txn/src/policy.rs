@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use staffa_common::backend::SegmentLimits;
 use staffa_common::ids::FileId;
-use staffa_common::manifest::SegmentMeta;
+use staffa_common::manifest::{SegmentMeta, StoredView};
 
 /// A job makes this many merges, or half of those that are due if that is more.
 const MERGES_PER_JOB: usize = 64;
@@ -73,6 +73,15 @@ pub fn next_merges(base: &[SegmentMeta], effort: Effort, limits: SegmentLimits) 
         has_room
     };
     due.into_iter().take_while(within_budget).collect()
+}
+
+/// Whether a full compaction would merge a view's last two levels, or take hidden rows out of it.
+pub fn has_levels_to_merge(views: &[StoredView], limits: SegmentLimits) -> bool {
+    views.iter().any(|view| {
+        let last_two = view.levels.iter().rev().take(2).flatten().map(|segment| u64::from(segment.rows));
+        let can_merge = view.levels.len() > 1 && last_two.sum::<u64>() <= limits.level_rows();
+        can_merge || view.segments().any(|segment| segment.delete_marks.is_some())
+    })
 }
 
 /// How many of the smallest segments make a tier; 1 if they make none.

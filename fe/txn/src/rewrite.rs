@@ -9,14 +9,15 @@ use staffa_backend::calls::WriteBase;
 use staffa_catalog::placement::Bucket;
 use staffa_catalog::state::{Shard, Table};
 use staffa_catalog::{BasePiece, CatalogState, Rewrite};
-use staffa_common::backend::RewriteJob;
+use staffa_common::backend::{NewBase, RewriteJob};
 use staffa_common::ids::{FileId, NodeId, TxnId};
-use staffa_common::manifest::SegmentMeta;
+use staffa_common::manifest::{SegmentMeta, StoredView};
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_rpc::{Call, CallError};
 use tokio::time::{sleep, timeout};
 
 use crate::policy::{self, Effort};
+use crate::views::{derivations, has_dropped, unbuilt};
 use crate::writer::joined;
 use crate::{Turn, Writer};
 
@@ -46,7 +47,7 @@ struct Attempt {
     files: Option<Vec<FileId>>,
 }
 
-fn find(state: &CatalogState, bucket: Bucket) -> Result<(&Table, &Shard)> {
+pub(crate) fn find(state: &CatalogState, bucket: Bucket) -> Result<(&Table, &Shard)> {
     let table = state.table_by_id(bucket.table)?;
     Ok((table, state.shard(bucket).ok_or_else(|| Error::invalid(format!("there is no bucket {}", bucket.index)))?))
 }
@@ -86,10 +87,20 @@ impl Writer {
 
     /// Flushes the shard and, given an effort, makes the next few merges. False if there was nothing to do.
     pub(crate) async fn rewrite(&self, bucket: Bucket, effort: Option<Effort>) -> Result<bool> {
+        self.rewrite_on(None, bucket, effort).await
+    }
+
+    /// Tries `worker` first, if one is given.
+    pub(crate) async fn rewrite_on(
+        &self,
+        worker: Option<NodeId>,
+        bucket: Bucket,
+        effort: Option<Effort>,
+    ) -> Result<bool> {
         let _only_job = self.rewriting.of(bucket).write_owned().await;
         let mut losses = 0;
         loop {
-            match self.run_job(bucket, effort, losses >= LOSSES_BEFORE_TAKING_TURN).await {
+            match self.run_job(worker, bucket, effort, losses >= LOSSES_BEFORE_TAKING_TURN).await {
                 Err(error) if error.kind == ErrorKind::Conflict && losses < MAX_LOSSES => losses += 1,
                 outcome => return outcome,
             }
@@ -104,8 +115,15 @@ impl Writer {
         replicas.min_by_key(cost).expect("a shard has a replica")
     }
 
-    async fn run_job(&self, bucket: Bucket, effort: Option<Effort>, in_turn: bool) -> Result<bool> {
-        let worker = self.choose_worker(find(&self.catalog.current(), bucket)?.1);
+    async fn run_job(
+        &self,
+        worker: Option<NodeId>,
+        bucket: Bucket,
+        effort: Option<Effort>,
+        in_turn: bool,
+    ) -> Result<bool> {
+        let (builds_views, fittest) = (worker.is_some(), self.choose_worker(find(&self.catalog.current(), bucket)?.1));
+        let worker = worker.unwrap_or(fittest);
         // Nothing queues while it holds a turn. The separate queue keeps a wait for one from stalling other flushes.
         let (permits, turn) = match in_turn {
             true => ((None, self.rewrites_in_turn.acquire().await.ok()), Some(self.turns.take(bucket.table).await?)),
@@ -119,14 +137,20 @@ impl Writer {
         let (table, shard) = find(&snapshot, bucket)?;
         let merges = effort
             .map_or_else(Vec::new, |effort| policy::next_merges(&shard.manifest.base, effort, self.options.segment));
-        if merges.is_empty() && shard.manifest.pending.is_empty() {
+        let (manifest, merges_views) = (&shard.manifest, effort == Some(Effort::Full));
+        let has_work_on_views = (builds_views && unbuilt(table, manifest).next().is_some())
+            || (merges_views && policy::has_levels_to_merge(&manifest.views, self.options.segment))
+            || has_dropped(table, manifest);
+        if merges.is_empty() && manifest.pending.is_empty() && !has_work_on_views {
             return Ok(false);
         }
         let mut order = self.backends.rank(shard, &shard.replicas);
         order.patience *= PATIENCE_FACTOR;
         order.nodes.sort_by_key(|&node| node != worker || self.backends.is_slow(node));
         let attempts = Mutex::new(Vec::new());
-        let write = |node| self.write_base(node, table, shard, merges.clone(), &attempts);
+        let (views, limits) = (derivations(table).cloned().collect(), self.options.segment);
+        let job = RewriteJob { txn: TxnId::default(), manifest: manifest.clone(), merges, limits, views, merges_views };
+        let write = |node| self.write_base(node, table, job.clone(), &attempts);
         let written = self.backends.replicate(shard, order, Some(&shard.manifest), write).await;
         drop(permits);
         let outcome = async { self.swap(table, shard, written?, turn.as_ref()).await }.await;
@@ -145,15 +169,15 @@ impl Writer {
         &self,
         node: NodeId,
         table: &Table,
-        shard: &Shard,
-        merges: Vec<Vec<FileId>>,
+        job: RewriteJob,
         attempts: &Mutex<Vec<Attempt>>,
-    ) -> Result<((TxnId, Vec<SegmentMeta>), Vec<FileId>)> {
+    ) -> Result<((TxnId, NewBase), Vec<FileId>)> {
         let txn = self.catalog.new_txn_id().await?;
-        let job = RewriteJob { txn, manifest: shard.manifest.clone(), merges, limits: self.options.segment };
+        let job = RewriteJob { txn, ..job };
         attempts.lock().push(Attempt { txn, node, files: None });
         let base = self.backends.call(node, WriteBase { schema: table.definition.schema.clone(), job }).await?;
-        let files: Vec<_> = base.iter().flat_map(SegmentMeta::files).filter(|file| file.txn == txn).collect();
+        let segments = base.segments.iter().chain(base.views.iter().flat_map(StoredView::segments));
+        let files: Vec<_> = segments.flat_map(SegmentMeta::files).filter(|file| file.txn == txn).collect();
         attempts.lock().last_mut().expect("attempts come one at a time").files = Some(files.clone());
         Ok(((txn, base), files))
     }
@@ -162,7 +186,7 @@ impl Writer {
         &self,
         table: &Table,
         Shard { manifest, .. }: &Shard,
-        ((txn, base), holders): ((TxnId, Vec<SegmentMeta>), Vec<NodeId>),
+        ((txn, base), holders): ((TxnId, NewBase), Vec<NodeId>),
         turn: Option<&Turn>,
     ) -> Result<()> {
         let _shared = self.turns.share(table.id, turn).await;
@@ -172,8 +196,8 @@ impl Writer {
             shard: manifest.id,
             epoch: manifest.epoch,
             upto: manifest.version(),
-            base: BasePiece::between(&manifest.base, base),
-            views: Vec::new(),
+            base: BasePiece::between(&manifest.base, base.segments),
+            views: base.views,
             holders,
             positional: true,
         };

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::{Backoff, SHORTEST_PAUSE, rest_after};
 use crate::policy::{self, Effort};
+use crate::views::{has_dropped, unbuilt};
 use crate::writer::joined;
 use crate::{Writer, WriterOptions};
 
@@ -38,10 +39,17 @@ struct Watch {
     /// While merges pause, flushes go on without them, since one bad input fails a whole job.
     merges: Backoff,
     flushes: Backoff,
+    /// Views are built beside the other jobs.
+    is_building: bool,
+    builds: Backoff,
 }
 
-/// A flush, along with merges if it has an effort.
-struct Job(Option<Effort>);
+#[derive(Clone, Copy)]
+enum Job {
+    /// A flush, along with merges if it has an effort.
+    Rewrite(Option<Effort>),
+    BuildViews,
+}
 
 impl Watch {
     fn new(manifest: &ShardManifest, options: &WriterOptions, now: Instant) -> Self {
@@ -55,17 +63,22 @@ impl Watch {
             is_running: false,
             merges: Backoff::default(),
             flushes: Backoff::default(),
+            is_building: false,
+            builds: Backoff::default(),
         }
     }
 
     /// The job that the shard needs now, if it needs one.
-    fn due(&mut self, manifest: &ShardManifest, options: &WriterOptions, now: Instant) -> Option<Job> {
+    fn due(&mut self, table: &Table, manifest: &ShardManifest, options: &WriterOptions, now: Instant) -> Option<Job> {
         if self.version != manifest.version() {
             (self.version, self.written_at) = (manifest.version(), now);
         }
         if self.epoch != manifest.epoch {
             (self.epoch, self.pending_since, self.tidy_at) = (manifest.epoch, None, None);
             self.is_backlogged = is_backlogged(manifest, options);
+        }
+        if !self.is_building && !self.builds.is_pausing(now) && unbuilt(table, manifest).next().is_some() {
+            return Some(Job::BuildViews);
         }
         if self.is_running || self.flushes.is_pausing(now) {
             return None;
@@ -76,33 +89,39 @@ impl Watch {
             let is_old = now - *self.pending_since.get_or_insert(now) >= options.flush_age;
             let is_large = steps(manifest).any(|step| !matches!(step, Step::LogBatch { .. }));
             if is_old || is_large || holds_flushes(manifest, options, 1) {
-                return Some(Job(effort));
+                return Some(Job::Rewrite(effort));
             }
         }
+        if has_dropped(table, manifest) {
+            return Some(Job::Rewrite(None));
+        }
         if self.tidy_at != effort && !policy::merges(&manifest.base, effort?, options.segment).is_empty() {
-            return Some(Job(effort));
+            return Some(Job::Rewrite(effort));
         }
         self.tidy_at = effort;
         None
     }
 
     /// Whether the shard needs no look until it changes.
-    fn is_at_rest(&self, manifest: &ShardManifest) -> bool {
-        !self.is_running && manifest.pending.is_empty() && self.tidy_at == Some(Effort::Idle)
+    fn is_at_rest(&self, table: &Table, manifest: &ShardManifest) -> bool {
+        let has_its_views = unbuilt(table, manifest).next().is_none() && !has_dropped(table, manifest);
+        !self.is_running && has_its_views && manifest.pending.is_empty() && self.tidy_at == Some(Effort::Idle)
     }
 
-    fn finish(
-        &mut self,
-        Bucket { table, index }: Bucket,
-        Job(effort): Job,
-        outcome: Result<bool>,
-        options: &WriterOptions,
-    ) {
-        self.is_running = false;
-        let backoff = if effort.is_some() { &mut self.merges } else { &mut self.flushes };
+    fn is_busy_with(&mut self, job: Job) -> &mut bool {
+        if matches!(job, Job::BuildViews) { &mut self.is_building } else { &mut self.is_running }
+    }
+
+    fn finish(&mut self, Bucket { table, index }: Bucket, job: Job, outcome: Result<bool>, options: &WriterOptions) {
+        *self.is_busy_with(job) = false;
+        let (backoff, work) = match job {
+            Job::Rewrite(Some(_)) => (&mut self.merges, "flush or compact"),
+            Job::Rewrite(None) => (&mut self.flushes, "flush"),
+            Job::BuildViews => (&mut self.builds, "build the views of"),
+        };
         match outcome {
             Err(error) if !matches!(error.kind, ErrorKind::UnknownTable | ErrorKind::Cancelled) => {
-                tracing::warn!("cannot flush or compact bucket {index} of table {table}: {error}");
+                tracing::warn!("cannot {work} bucket {index} of table {table}: {error}");
                 backoff.fail(tick(options), LONGEST_RETRY_PAUSE);
             }
             _ => {
@@ -194,13 +213,18 @@ impl Scheduler {
         let new = || table.shards.iter().map(|shard| Watch::new(&shard.manifest, options, now)).collect();
         for ((bucket, shard), watch) in table.buckets().zip(self.watches.entry(table.id).or_insert_with(new)) {
             let has_majority = || state.has_live_majority(&shard.replicas);
-            if let Some(Job(effort)) = watch.due(&shard.manifest, options, now).filter(|_| has_majority()) {
-                watch.is_running = true;
+            if let Some(job) = watch.due(table, &shard.manifest, options, now).filter(|_| has_majority()) {
+                *watch.is_busy_with(job) = true;
                 let owner = self.writer.clone();
-                let job = self.writer.spawn(async move { owner.rewrite(bucket, effort).await });
-                self.jobs.spawn(async move { (bucket, Job(effort), joined(job).await) });
+                let work = self.writer.spawn(async move {
+                    match job {
+                        Job::Rewrite(effort) => owner.rewrite(bucket, effort).await,
+                        Job::BuildViews => owner.build_views(bucket).await,
+                    }
+                });
+                self.jobs.spawn(async move { (bucket, job, joined(work).await) });
             }
-            if !watch.is_at_rest(&shard.manifest) {
+            if !watch.is_at_rest(table, &shard.manifest) {
                 self.active.insert(table.id);
             }
         }

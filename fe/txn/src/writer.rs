@@ -42,6 +42,8 @@ pub struct Writer {
     pub(crate) next_bucket: AtomicU32,
     pub(crate) rewrites: Locks<NodeId>,
     pub(crate) rewrites_in_turn: Semaphore,
+    /// First builds of views. They take long, so they have places of their own.
+    pub(crate) builds: Locks<NodeId>,
     pub(crate) rewriting: Locks<Bucket>,
     mending: Locks<(NodeId, ShardId)>,
     /// The backends that may hold files which no entry lists.
@@ -65,6 +67,7 @@ impl Writer {
             encoding: Arc::new(Semaphore::new(ENCODING_SHARES)),
             next_bucket: AtomicU32::new(0),
             rewrites: Locks::shared_by(REWRITES_PER_BACKEND),
+            builds: Locks::shared_by(REWRITES_PER_BACKEND),
             rewrites_in_turn: Semaphore::new(1),
             rewriting: Locks::shared_by(1),
             mending: Locks::shared_by(1),
@@ -124,7 +127,7 @@ impl Writer {
             self.rewrite_on_leader(bucket, None).await?;
             // Commits that arrive meanwhile must not keep this going for ever.
             let segments = self.catalog.snapshot().await?.table_by_id(table)?.shards[bucket.index].manifest.base.len();
-            for _ in 0..3 * segments {
+            for _ in 0..=3 * segments {
                 if !self.rewrite_on_leader(bucket, Some(Effort::Full)).await? {
                     break;
                 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use staffa_common::Result;
 
-use super::Grouping;
-use super::lanes::{Addends, Groups, Lane};
+use super::lanes::{Addends, Groups, Lane, sketch_bytes};
+use super::{Grouping, MORSEL_SKETCH_BYTES};
 use crate::execution::Execution;
 use crate::memory::Charge;
 use crate::pipeline::{Emit, Feed, Pipeline, Source};
@@ -27,6 +27,7 @@ struct Finished {
     grouping: Arc<Grouping>,
     threads: Vec<Arrays>,
     keys: usize,
+    morsel_keys: usize,
     copies: usize,
     row_counts: usize,
 }
@@ -39,17 +40,23 @@ pub fn aggregate(
     domain: Option<u64>,
     row_counts: usize,
 ) -> Result<(Feed, u64)> {
-    let copies = if domain.is_some_and(|domain| (2..=FEW_KEYS).contains(&domain)) { COPIES } else { 1 };
+    let copies = if domain.is_some_and(|domain| (2..=FEW_KEYS).contains(&domain)) && !grouping.totals.has_sketches() {
+        COPIES
+    } else {
+        1
+    };
     let new_arrays =
         || Arrays { lanes: grouping.totals.new_lanes(0), length: 0, charge: Charge::new(&execution.memory) };
     let shared = grouping.clone();
-    let threads =
+    let mut threads =
         input.drain(execution, new_arrays, move |arrays, _, batch| add(&shared, arrays, &batch, domain, copies))?;
     let longest = threads.iter().map(|arrays| arrays.length).max().unwrap_or(0);
     // With no keys there is one group even if there are no rows.
     let keys = if grouping.key_positions.is_empty() { 1 } else { longest / copies };
     let max_groups = (keys as u64).min(input.max_rows).max(1);
-    Ok((Feed::new(Finished { grouping, threads, keys, copies, row_counts }), max_groups))
+    let sketch_bytes: usize = threads.iter_mut().map(|arrays| sketch_bytes(&mut arrays.lanes)).sum();
+    let morsel_keys = (keys / (sketch_bytes / MORSEL_SKETCH_BYTES + 1)).clamp(1, MORSEL_KEYS);
+    Ok((Feed::new(Finished { grouping, threads, keys, morsel_keys, copies, row_counts }), max_groups))
 }
 
 fn add(grouping: &Grouping, arrays: &mut Arrays, batch: &Batch, domain: Option<u64>, copies: usize) -> Result<()> {
@@ -65,25 +72,28 @@ fn add(grouping: &Grouping, arrays: &mut Arrays, batch: &Batch, domain: Option<u
         || places.iter().fold(0, |max, &place| place.max(max)) as usize + 1,
         |domain| domain as usize * copies,
     );
+    let charge_for = |arrays: &mut Arrays, length: usize| {
+        arrays.charge.set(length * grouping.totals.bytes_per_group() + sketch_bytes(&mut arrays.lanes))
+    };
     if length > arrays.length {
-        arrays.charge.set(length * grouping.totals.bytes_per_group())?;
+        charge_for(arrays, length)?;
         grouping.totals.resize(&mut arrays.lanes, length);
         arrays.length = length;
     }
     let groups = if places.is_empty() { Groups::One(batch.rows) } else { Groups::Each(&places) };
-    grouping.fold(&mut arrays.lanes, groups, &grouping.totals.addends(batch), 0..batch.rows);
-    Ok(())
+    grouping.fold(&mut arrays.lanes, groups, &grouping.totals.addends(batch), 0..batch.rows)?;
+    if grouping.totals.has_sketches() { charge_for(arrays, arrays.length) } else { Ok(()) }
 }
 
 impl Source for Finished {
     fn morsels(&self) -> usize {
-        self.keys.div_ceil(MORSEL_KEYS)
+        self.keys.div_ceil(self.morsel_keys)
     }
 
     fn read(&self, morsel: usize, emit: Emit) -> Result<()> {
         let totals = &self.grouping.totals;
-        let first = morsel * MORSEL_KEYS;
-        let keys = MORSEL_KEYS.min(self.keys - first);
+        let first = morsel * self.morsel_keys;
+        let keys = self.morsel_keys.min(self.keys - first);
         let mut lanes = totals.new_lanes(keys);
         for arrays in &self.threads {
             for start in (0..self.copies).map(|copy| first + copy * self.keys).filter(|&start| start < arrays.length) {
@@ -93,7 +103,7 @@ impl Source for Finished {
                     continue;
                 }
                 for ((lane, own), plan) in lanes.iter_mut().zip(&arrays.lanes).zip(&totals.lanes) {
-                    lane.fold(plan.fold, Groups::InOrder(places.len()), own.addends(places.clone()));
+                    lane.fold(plan.fold, Groups::InOrder(places.len()), own.addends(places.clone()))?;
                 }
             }
         }
@@ -101,6 +111,6 @@ impl Source for Finished {
         let is_ungrouped = self.grouping.key_positions.is_empty();
         let present = set_rows(&counts.iter().map(|&count| u8::from(count > 0 || is_ungrouped)).collect::<Vec<_>>());
         let keys = present.iter().map(|&place| first as u64 + u64::from(place)).collect();
-        self.grouping.emit(&[keys], lanes.iter().map(|lane| lane.gather(&present)).collect(), emit)
+        self.grouping.emit(&[keys], lanes.into_iter().map(|lane| lane.gather(&present)).collect(), emit)
     }
 }

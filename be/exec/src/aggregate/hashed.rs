@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use staffa_common::Result;
 
-use super::Grouping;
-use super::lanes::{Groups, Lane, Pending};
+use super::lanes::{Groups, Lane, Pending, sketch_bytes};
+use super::{Grouping, MORSEL_SKETCH_BYTES};
 use crate::execution::Execution;
 use crate::keys::{KeyTable, Words, hash_keys};
 use crate::memory::Charge;
@@ -51,6 +51,8 @@ struct Local {
     unfolded: Vec<Piece>,
     runs: Vec<Run>,
     run_rows: usize,
+    /// The text and sketches in `runs`.
+    run_text_bytes: usize,
     refold_at: usize,
     charge: Charge,
 }
@@ -71,22 +73,24 @@ pub fn aggregate(execution: &Arc<Execution>, input: &Pipeline, grouping: Arc<Gro
         unfolded: Vec::new(),
         runs: Vec::new(),
         run_rows: 0,
+        run_text_bytes: 0,
         refold_at: REFOLD_ROWS,
         charge: Charge::new(&execution.memory),
     };
     let shared = grouping.clone();
     let locals = input.drain(execution, new_local, move |local, _, batch| local.add(&shared, &batch))?;
-    let (mut runs, mut charges, mut rows) = (Vec::new(), Vec::new(), 0);
+    let (mut runs, mut charges, mut rows, mut text_bytes) = (Vec::new(), Vec::new(), 0, 0);
     for mut local in locals {
         let groups = local.take_groups(&grouping);
         local.set_aside(&grouping, &[groups])?;
         let unfolded = std::mem::take(&mut local.unfolded);
         local.set_aside(&grouping, &unfolded)?;
         rows += local.run_rows;
+        text_bytes += local.run_text_bytes;
         runs.append(&mut local.runs);
         charges.push(local.charge);
     }
-    let morsels = (rows / MORSEL_ROWS).next_power_of_two().min(PARTITIONS);
+    let morsels = (rows / MORSEL_ROWS).max(text_bytes / MORSEL_SKETCH_BYTES).next_power_of_two().min(PARTITIONS);
     Ok((
         Feed::new(Finished { grouping, runs, partitions_per_morsel: PARTITIONS / morsels, _charges: charges }),
         rows as u64,
@@ -94,6 +98,14 @@ pub fn aggregate(execution: &Arc<Execution>, input: &Pipeline, grouping: Arc<Gro
 }
 
 impl Piece {
+    fn text_bytes(&self) -> usize {
+        let bytes = |pending: &Pending| match pending {
+            Pending::Values(Values::Text(_, dictionary)) => dictionary.memory_bytes(),
+            _ => 0,
+        };
+        self.addends.iter().map(bytes).sum()
+    }
+
     fn prefetch(&self, rows: Range<usize>) {
         const ROWS_IN_LINE: usize = 8;
         for row in rows.take(MAX_BATCH_ROWS / 8).step_by(ROWS_IN_LINE) {
@@ -112,13 +124,13 @@ impl Table {
         Self { keys: KeyTable::new(grouping.encoder.words()), lanes: grouping.totals.new_lanes(0) }
     }
 
-    fn fold(&mut self, grouping: &Grouping, piece: &Piece, rows: Range<usize>) {
+    fn fold(&mut self, grouping: &Grouping, piece: &Piece, rows: Range<usize>) -> Result<()> {
         let groups = self.keys.insert(&piece.keys.iter().map(|word| &word[rows.clone()]).collect::<Vec<_>>());
         grouping.totals.resize(&mut self.lanes, self.keys.entries());
-        grouping.fold(&mut self.lanes, Groups::Each(&groups), &piece.addends, rows);
+        grouping.fold(&mut self.lanes, Groups::Each(&groups), &piece.addends, rows)
     }
 
-    fn of_partitions(grouping: &Grouping, runs: &[Run], partitions: Range<usize>) -> Self {
+    fn of_partitions(grouping: &Grouping, runs: &[Run], partitions: Range<usize>) -> Result<Self> {
         let rows = |run: &Run| run.starts[partitions.start] as usize..run.starts[partitions.end] as usize;
         let mut table = Self::new(grouping);
         table.keys.reserve(runs.iter().map(|run| rows(run).len()).sum::<usize>().min(TABLE_GROUPS / 4));
@@ -128,9 +140,9 @@ impl Table {
             let rows = rows(run);
             rows.clone()
                 .step_by(MAX_BATCH_ROWS)
-                .for_each(|start| table.fold(grouping, &run.piece, start..rows.end.min(start + MAX_BATCH_ROWS)));
+                .try_for_each(|start| table.fold(grouping, &run.piece, start..rows.end.min(start + MAX_BATCH_ROWS)))?;
         }
-        table
+        Ok(table)
     }
 
     fn into_piece(self) -> Piece {
@@ -154,7 +166,10 @@ impl Local {
             }
             return Ok(());
         }
-        self.table.fold(grouping, &piece, 0..batch.rows);
+        self.table.fold(grouping, &piece, 0..batch.rows)?;
+        if grouping.totals.has_sketches() {
+            self.update_charge(grouping)?;
+        }
         self.folded_rows += batch.rows;
         if self.table.keys.entries() + MAX_BATCH_ROWS > TABLE_GROUPS {
             // A run has one dictionary for a lane of text, which unfolded rows would not.
@@ -168,24 +183,31 @@ impl Local {
         Ok(())
     }
 
+    fn update_charge(&mut self, grouping: &Grouping) -> Result<()> {
+        let row_bytes = grouping.encoder.words() * 8 + grouping.totals.bytes_per_group();
+        self.charge.set(self.run_rows * row_bytes + self.run_text_bytes + sketch_bytes(&mut self.table.lanes))
+    }
+
     fn set_aside(&mut self, grouping: &Grouping, pieces: &[Piece]) -> Result<()> {
         let rows: usize = pieces.iter().map(|piece| piece.keys[0].len()).sum();
         if rows == 0 {
             return Ok(());
         }
         self.run_rows += rows;
-        self.charge.set(self.run_rows * (grouping.encoder.words() * 8 + grouping.totals.bytes_per_group()))?;
+        self.run_text_bytes += pieces.iter().map(Piece::text_bytes).sum::<usize>();
+        self.update_charge(grouping)?;
         self.runs.push(Run::new(pieces, rows));
         if self.run_rows >= self.refold_at {
             let refold = |partition: usize| {
-                let piece = Table::of_partitions(grouping, &self.runs, partition..partition + 1).into_piece();
+                let piece = Table::of_partitions(grouping, &self.runs, partition..partition + 1)?.into_piece();
                 let rows = piece.keys[0].len() as u32;
-                Run {
+                Ok(Run {
                     piece,
                     starts: (0..=PARTITIONS).map(|boundary| if boundary > partition { rows } else { 0 }).collect(),
-                }
+                })
             };
-            self.runs = (0..PARTITIONS).map(refold).collect();
+            self.runs = (0..PARTITIONS).map(refold).collect::<Result<_>>()?;
+            self.run_text_bytes = self.runs.iter().map(|run| run.piece.text_bytes()).sum();
             self.run_rows = self.runs.iter().map(|run| run.piece.keys[0].len()).sum();
             self.refold_at = REFOLD_ROWS.max(self.run_rows * 3);
         }
@@ -231,6 +253,7 @@ impl Run {
         }
         let addends = pieces[0].addends.iter().enumerate().map(|(lane, pending)| match pending {
             Pending::Ones => Pending::Ones,
+            Pending::Items(_) => unreachable!("a sketch's items are always folded"),
             Pending::Moments(_) => Pending::Moments(scatter_lane!(lane, own in Pending::Moments(own))),
             Pending::Values(values) => Pending::Values(match values {
                 Values::Int(_) => Values::Int(scatter_lane!(lane, own in Pending::Values(Values::Int(own))).into()),
@@ -255,7 +278,7 @@ impl Source for Finished {
     fn read(&self, morsel: usize, emit: Emit) -> Result<()> {
         let first = morsel * self.partitions_per_morsel;
         let Table { keys, lanes } =
-            Table::of_partitions(&self.grouping, &self.runs, first..first + self.partitions_per_morsel);
+            Table::of_partitions(&self.grouping, &self.runs, first..first + self.partitions_per_morsel)?;
         self.grouping.emit(&keys.into_keys(), lanes, emit)
     }
 }

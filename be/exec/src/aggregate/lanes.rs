@@ -1,4 +1,4 @@
-//! Running totals. Each aggregate is a few lanes, and each lane holds a sum, an extreme or moments for each group.
+//! Running totals. Each aggregate is a few lanes, and each lane holds a sum, an extreme, moments or a sketch for each group.
 //!
 //! A NULL goes in as the lane's identity, so merging two partial results is the same step as adding a row.
 
@@ -6,9 +6,12 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use arrow::buffer::ScalarBuffer;
+use staffa_common::Result;
+use staffa_common::sketch::Union;
 use staffa_segment::Dictionary;
 
 use super::moments::Moments;
+use super::sketches::{Items, Sketches};
 use crate::vector::{Values, dictionary_of, gather};
 use crate::window::Span;
 
@@ -21,6 +24,7 @@ pub enum Fold {
     Sum,
     Min,
     Max,
+    Union,
 }
 
 #[derive(Clone)]
@@ -31,6 +35,7 @@ pub enum Lane {
     Moments(Vec<Moments>),
     /// The least or greatest text so far.
     Text(Vec<Option<Box<[u8]>>>),
+    Sketches(Sketches),
 }
 
 /// What rows, or partial results, have yet to add to a lane.
@@ -38,6 +43,7 @@ pub enum Pending {
     Ones,
     Values(Values),
     Moments(Vec<Moments>),
+    Items(Items),
 }
 
 /// Values to fold into a lane.
@@ -52,6 +58,9 @@ pub enum Addends<'a> {
     /// [`NO_TEXT`] stands for NULL.
     Coded(&'a [u32], &'a Dictionary),
     Text(&'a [Option<Box<[u8]>>]),
+    /// A sketch's items, and which rows have one.
+    Items((&'a [u64], Option<&'a [bool]>)),
+    Unions(&'a [Union]),
 }
 
 /// Where each row goes.
@@ -64,10 +73,21 @@ pub enum Groups<'a> {
     InOrder(usize),
 }
 
+impl Groups<'_> {
+    #[inline]
+    pub fn of_row(self, row: usize) -> usize {
+        match self {
+            Self::One(_) => 0,
+            Self::Each(groups) => groups[row] as usize,
+            Self::InOrder(_) => row,
+        }
+    }
+}
+
 impl Fold {
     pub fn identity(self) -> i64 {
         match self {
-            Self::Sum => 0,
+            Self::Sum | Self::Union => 0,
             Self::Min => i64::MAX,
             Self::Max => i64::MIN,
         }
@@ -75,7 +95,7 @@ impl Fold {
 
     pub fn wide_identity(self) -> i128 {
         match self {
-            Self::Sum => 0,
+            Self::Sum | Self::Union => 0,
             Self::Min => i128::MAX,
             Self::Max => i128::MIN,
         }
@@ -91,6 +111,7 @@ impl Pending {
             Self::Values(Values::Float(values)) => Addends::Float(&values[rows]),
             Self::Values(Values::Text(codes, dictionary)) => Addends::Coded(&codes[rows], dictionary),
             Self::Moments(values) => Addends::Moments(&values[rows]),
+            Self::Items(items) => Addends::Items(items.slice(rows)),
         }
     }
 }
@@ -107,6 +128,7 @@ impl Lane {
             Self::Float(values) => grow(values, groups, 0.0),
             Self::Moments(values) => grow(values, groups, Moments::default()),
             Self::Text(texts) => texts.resize(groups, None),
+            Self::Sketches(sketches) => sketches.unions.resize(groups, Union::Null),
         }
     }
 
@@ -116,16 +138,25 @@ impl Lane {
             Self::Wide(_) => 16,
             Self::Moments(_) => size_of::<Moments>(),
             Self::Text(_) => TEXT_BYTES,
+            Self::Sketches(_) => size_of::<Union>(),
         }
     }
 
-    pub fn gather(&self, groups: &[u32]) -> Self {
+    /// Keeps these groups, of which none is named twice.
+    pub fn gather(self, groups: &[u32]) -> Self {
+        fn take<T: Default>(mut all: Vec<T>, groups: &[u32]) -> Vec<T> {
+            groups.iter().map(|&group| std::mem::take(&mut all[group as usize])).collect()
+        }
         match self {
-            Self::Int(values) => Self::Int(gather(values, groups)),
-            Self::Wide(values) => Self::Wide(gather(values, groups)),
-            Self::Float(values) => Self::Float(gather(values, groups)),
-            Self::Moments(values) => Self::Moments(gather(values, groups)),
-            Self::Text(texts) => Self::Text(groups.iter().map(|&group| texts[group as usize].clone()).collect()),
+            Self::Int(values) => Self::Int(gather(&values, groups)),
+            Self::Wide(values) => Self::Wide(gather(&values, groups)),
+            Self::Float(values) => Self::Float(gather(&values, groups)),
+            Self::Moments(values) => Self::Moments(gather(&values, groups)),
+            Self::Text(texts) => Self::Text(take(texts, groups)),
+            Self::Sketches(mut sketches) => {
+                sketches.unions = take(sketches.unions, groups);
+                Self::Sketches(sketches)
+            }
         }
     }
 
@@ -136,6 +167,7 @@ impl Lane {
             Self::Float(values) => Addends::Float(&values[groups]),
             Self::Moments(values) => Addends::Moments(&values[groups]),
             Self::Text(texts) => Addends::Text(&texts[groups]),
+            Self::Sketches(sketches) => Addends::Unions(&sketches.unions[groups]),
         }
     }
 
@@ -153,6 +185,7 @@ impl Lane {
             Self::Wide(values) => Values::Wide(ScalarBuffer::from(values)),
             Self::Float(values) => Values::Float(ScalarBuffer::from(values)),
             Self::Moments(values) => Values::Float(values.iter().map(|moments| moments.squares).collect()),
+            Self::Sketches(sketches) => sketches.into_values(),
             Self::Text(texts) => {
                 let codes = texts.iter().zip(0..).map(|(text, code)| if text.is_some() { code } else { NO_TEXT });
                 Values::Text(
@@ -185,12 +218,12 @@ impl Lane {
                 Self::Moments(slide(frames, values, Moments::default(), Moments::merge))
             }
             (_, Addends::Float(values), _) => Self::Float(slide(frames, values, 0.0, |sum, value| sum + value)),
-            (_, Addends::Coded(..) | Addends::Text(_), _) => unreachable!("stock operators run windows of text"),
+            _ => unreachable!("stock operators run windows of text and sketches"),
         }
     }
 
     /// Sums wrap, since each lane was chosen wide enough for them not to.
-    pub fn fold(&mut self, fold: Fold, groups: Groups, addends: Addends) {
+    pub fn fold(&mut self, fold: Fold, groups: Groups, addends: Addends) -> Result<()> {
         fn each<T: Copy>(values: &[T]) -> impl Iterator<Item = T> {
             values.iter().copied()
         }
@@ -223,9 +256,20 @@ impl Lane {
             (Self::Text(lane), Addends::Text(texts), _) => {
                 fold_text(lane, fold, groups, texts.iter().map(Option::as_deref))
             }
+            (Self::Sketches(lane), Addends::Items((items, present)), _) => lane.add_items(groups, items, present),
+            (Self::Sketches(lane), Addends::Coded(codes, dictionary), _) => {
+                lane.add_stored(groups, codes, dictionary)?
+            }
+            (Self::Sketches(lane), Addends::Unions(unions), _) => lane.add_unions(groups, unions),
             _ => unreachable!("a lane is made for the values that it is given"),
         }
+        Ok(())
     }
+}
+
+/// What sketches hold beyond [`Lane::bytes_per_group`].
+pub fn sketch_bytes(lanes: &mut [Lane]) -> usize {
+    lanes.iter_mut().map(|lane| if let Lane::Sketches(sketches) = lane { sketches.heap_bytes() } else { 0 }).sum()
 }
 
 fn fold_text<'a>(
@@ -236,11 +280,7 @@ fn fold_text<'a>(
 ) {
     let better = if fold == Fold::Min { Ordering::Less } else { Ordering::Greater };
     for (row, text) in texts.enumerate().filter_map(|(row, text)| Some((row, text?))) {
-        let best = &mut lane[match groups {
-            Groups::One(_) => 0,
-            Groups::Each(groups) => groups[row] as usize,
-            Groups::InOrder(_) => row,
-        }];
+        let best = &mut lane[groups.of_row(row)];
         if best.as_deref().is_none_or(|best| text.cmp(best) == better) {
             *best = Some(text.into());
         }

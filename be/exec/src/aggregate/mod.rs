@@ -4,6 +4,7 @@ mod direct;
 mod hashed;
 mod lanes;
 mod moments;
+mod sketches;
 mod totals;
 
 use std::sync::Arc;
@@ -25,6 +26,8 @@ use crate::window::Span;
 /// Up to this many possible keys, groups are always found by their place in an array.
 const ALWAYS_DIRECT_KEYS: u64 = 1 << 16;
 const MAX_DIRECT_KEYS: u64 = 1 << 23;
+/// About this much of sketches is finished in one morsel, however few groups that is.
+const MORSEL_SKETCH_BYTES: usize = 1 << 20;
 
 /// What both ways of grouping share.
 struct Grouping {
@@ -100,10 +103,17 @@ impl Grouping {
         )
     }
 
-    fn fold(&self, lanes: &mut [Lane], groups: Groups, addends: &[Pending], rows: std::ops::Range<usize>) {
+    fn fold(
+        &self,
+        lanes: &mut [Lane],
+        groups: Groups,
+        addends: &[Pending],
+        rows: std::ops::Range<usize>,
+    ) -> Result<()> {
         for ((lane, plan), values) in lanes.iter_mut().zip(&self.totals.lanes).zip(addends) {
-            lane.fold(plan.fold, groups, values.addends(rows.clone()));
+            lane.fold(plan.fold, groups, values.addends(rows.clone()))?;
         }
+        Ok(())
     }
 
     /// Gives out finished groups.

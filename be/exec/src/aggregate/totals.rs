@@ -7,6 +7,7 @@ use staffa_segment::ordered_to_float;
 
 use super::lanes::{Fold, Lane, NO_TEXT, Pending};
 use super::moments::Moments;
+use super::sketches::{Items, Sketches};
 use crate::arrays::known_type;
 use crate::pipeline::Layout;
 use crate::plan::{Aggregate, AggregateFunction};
@@ -31,6 +32,12 @@ enum Addend {
     /// A 128-bit value is summed in two halves, so that no running total can overflow.
     UpperHalf(usize),
     LowerHalf(usize),
+    /// A number of some scale, as an item of a sketch.
+    Item {
+        position: usize,
+        scale: u8,
+        sketch: DataType,
+    },
 }
 
 pub struct LanePlan {
@@ -98,10 +105,12 @@ impl Totals {
             argument.nullable || counts.is_some() || !is_grouped || matches!(function, VarSamp | StddevSamp);
         let counted =
             counts.map_or(if argument.nullable { Addend::IsValid(position) } else { Addend::One }, Addend::Value);
-        let count = (may_be_empty || !matches!(function, Sum | Min | Max | UpperSum | LowerSum))
+        // A sketch itself knows whether it is NULL.
+        let is_sketch = matches!(function, Union | Sketch);
+        let count = (!is_sketch && (may_be_empty || !matches!(function, Sum | Min | Max | UpperSum | LowerSum)))
             .then(|| self.lane(counted, Fold::Sum, Lane::Int(Vec::new())));
         let mut upper = None;
-        let mut shape = Shape { nullable: may_be_empty, ..Shape::of_type(data_type) };
+        let mut shape = Shape { nullable: may_be_empty || is_sketch, ..Shape::of_type(data_type) };
         let lane = match (function, &argument.kind) {
             (Count, _) => {
                 shape = Shape::integer(data_type, 0, max_rows, false);
@@ -118,6 +127,11 @@ impl Totals {
                     Kind::Wide => self.lane(Addend::Value(position), fold, Lane::Wide(Vec::new())),
                     _ => self.lane(Addend::Ordered(position), fold, Lane::Int(Vec::new())),
                 }
+            }
+            (Union | Sketch, _) => {
+                let item = Addend::Item { position, scale: argument.data_type.scale(), sketch: data_type };
+                let addend = if function == Union { Addend::Value(position) } else { item };
+                self.lane(addend, Fold::Union, Lane::Sketches(Sketches::new(data_type)))
             }
             (VarPop | VarSamp | StddevPop | StddevSamp | Mean | Squares, _) => {
                 let merged =
@@ -179,7 +193,11 @@ impl Totals {
     }
 
     pub fn has_text(&self) -> bool {
-        self.lanes.iter().any(|plan| matches!(plan.empty, Lane::Text(_)))
+        self.lanes.iter().any(|plan| matches!(plan.empty, Lane::Text(_) | Lane::Sketches(_)))
+    }
+
+    pub fn has_sketches(&self) -> bool {
+        self.lanes.iter().any(|plan| plan.fold == Fold::Union)
     }
 
     pub fn bytes_per_group(&self) -> usize {
@@ -223,6 +241,9 @@ impl LanePlan {
                 let moments = |row| Moments { count: counts[row], mean: means[row], squares: squares[row] };
                 return Pending::Moments((0..batch.rows).map(moments).collect());
             }
+            Addend::Item { position, scale, sketch } => {
+                return Pending::Items(Items::of(&batch.columns[position], scale, sketch));
+            }
             Addend::IsValid(at) => (at, Values::Int(vec![1; batch.rows].into())),
             Addend::Value(at) => (at, batch.columns[at].values.clone()),
             Addend::Ordered(at) => (at, Values::Int(batch.columns[at].ordered())),
@@ -264,7 +285,7 @@ impl Output {
         let spent = i64::from(matches!(self.function, VarSamp | StddevSamp));
         let counts = self.count.map(|lane| lanes[lane].ints());
         let count = |group: usize| counts.map_or(1, |counts| (counts[group] - spent).max(1));
-        let nulls = counts
+        let mut nulls = counts
             .filter(|_| self.shape.nullable)
             .and_then(|counts| nulls_where(counts.len(), |group| counts[group] > spent));
         let values = match (self.function, &total.values, &self.shape.kind) {
@@ -307,6 +328,7 @@ impl Output {
                 Values::Wide(sums.into())
             }
             (_, Values::Text(codes, dictionary), _) => {
+                nulls = nulls_where(codes.len(), |group| codes[group] != NO_TEXT);
                 Values::Text((0..codes.len() as u32).collect(), dictionary.clone())
             }
             (_, values, _) => values.clone(),

@@ -31,7 +31,7 @@ pub struct Answer {
     pub(crate) skipping: ScanReport,
     sketch: DistinctSketch,
     /// Of an integer column.
-    bounds: Option<(i128, i128)>,
+    pub bounds: Option<(i128, i128)>,
 }
 
 impl Answer {

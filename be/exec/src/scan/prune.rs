@@ -5,20 +5,17 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::{ColumnId, PartitionId};
-use staffa_common::partition::{Distribution, PartitionBounds, bucket_hash};
+use staffa_common::ids::{ColumnId, PartitionId, ViewId};
+use staffa_common::partition::{Distribution, PartitionBounds, buckets_of};
 use staffa_common::schema::Column;
 use staffa_common::{Result, Value};
 use staffa_segment::BLOCK_ROWS;
-use staffa_storage::{ShardView, Storage};
+use staffa_storage::{Part, ShardView, Storage};
 
 use super::domain::Domain;
 use super::{column_domains, with_domains};
 use crate::execution::{Share, TableSnapshot};
 use crate::plan::Scan;
-
-/// Past this many combinations of bucket keys, every bucket is read.
-const MAX_BUCKET_KEYS: usize = 4096;
 
 /// A part of a shard's view, with what is needed to address its rows.
 pub struct Candidate {
@@ -44,6 +41,8 @@ pub struct Reach {
     pub buckets: Vec<usize>,
     /// Whether the filters list the values of the bucket key.
     pub is_by_key: bool,
+    /// The materialized view that is read in place of the table.
+    pub view: Option<ViewId>,
 }
 
 impl Reach {
@@ -61,6 +60,7 @@ impl Reach {
         Self {
             partitions,
             is_by_key: listed.is_some(),
+            view: scan.view.as_ref().map(|view| view.id),
             buckets: listed.unwrap_or_else(|| (0..table.buckets).collect()),
         }
     }
@@ -84,8 +84,10 @@ pub fn prune(
         // A shared bucket is counted once.
         let counts = usize::from(share.index == 0);
         pruning.tablets.0 += counts * partitions.len();
-        let view = storage.view(shard, &table.schema)?;
-        for (index, part) in view.parts.iter().enumerate().filter(|(_, part)| partitions.contains(&part.partition)) {
+        let view = storage.rows(shard, &table.schema, scan.view.as_deref())?;
+        // A view's parts mix partitions.
+        let is_read = |part: &Part| scan.view.is_some() || partitions.contains(&part.partition);
+        for (index, part) in view.parts.iter().enumerate().filter(|(_, part)| is_read(part)) {
             pruning.blocks += counts * (part.segment.rows() as usize).div_ceil(BLOCK_ROWS);
             let may_match = |(column, domain): &(&Column, Domain)| match part.segment.column(column.id) {
                 Some(meta) => domain.overlaps(&meta.summary.min, &meta.summary.max),
@@ -119,13 +121,6 @@ fn may_hold(bounds: &PartitionBounds, domains: &[Option<&Domain>]) -> bool {
 /// The buckets to read, if the filters list the values of every bucket column.
 fn buckets<'a>(table: &TableSnapshot, domain_of: impl Fn(ColumnId) -> Option<&'a Domain>) -> Option<Vec<usize>> {
     let Distribution::Hash(columns) = &table.distribution else { return None };
-    let mut hashes = vec![0];
-    for &column in columns {
-        let points = domain_of(column)?.points().filter(|points| points.len() * hashes.len() <= MAX_BUCKET_KEYS)?;
-        hashes = hashes.iter().flat_map(|&hash| points.iter().map(move |point| bucket_hash(hash, point))).collect();
-    }
-    let mut buckets: Vec<usize> = hashes.iter().map(|hash| (hash % table.buckets as u64) as usize).collect();
-    buckets.sort_unstable();
-    buckets.dedup();
-    Some(buckets)
+    let points: Vec<_> = columns.iter().map(|&column| domain_of(column)?.points()).collect();
+    buckets_of(points.iter().map(Option::as_deref), table.buckets)
 }

@@ -15,7 +15,7 @@ use crate::bind::{Bound, Call, Function, MANY, function};
 use crate::coercion::BINARY;
 
 /// The seed with which StarRocks and Doris hash.
-const MURMUR_SEED: u32 = 104_729;
+pub const MURMUR_SEED: u32 = 104_729;
 
 pub static FUNCTIONS: &[Function] = &[
     function(&["hex"], 1..=1, to_hex),
@@ -97,7 +97,7 @@ fn sha2(call: &Call) -> Result<Bound> {
 }
 
 /// MurmurHash3, in its 32-bit x86 form.
-fn murmur3(bytes: &[u8], seed: u32) -> u32 {
+pub fn murmur3(bytes: &[u8], seed: u32) -> u32 {
     let scramble = |word: u32| word.wrapping_mul(0xcc9e_2d51).rotate_left(15).wrapping_mul(0x1b87_3593);
     let (words, tail) = bytes.as_chunks::<4>();
     let mut hash = words.iter().fold(seed, |hash, &word| {

@@ -39,7 +39,10 @@ fn no_two_functions_share_a_name() {
 
 #[test]
 fn every_function_takes_nulls() {
-    for function in functions() {
+    // These give an empty sketch, or count one.
+    let reads_null_as_empty =
+        |name: &str| ["_hash", "_hash64", "_count", "_cardinality"].iter().any(|end| name.ends_with(end));
+    for function in functions().filter(|function| !reads_null_as_empty(function.name)) {
         for count in function.arity.clone().take(3).filter(|&count| count > 0) {
             let (result, _) = evaluate(function.name, &vec![literal("NULL"); count], None, &UTC).unwrap();
             assert_eq!(result.logical_null_count(), 3, "{}", function.name);

@@ -9,6 +9,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use staffa_common::DataType;
+use staffa_load::computed::{Assignment, Bind, Computation, Expressions};
 use staffa_load::{Format, ReadOptions};
 
 use crate::{assert_mentions, failure, id_and_name, load_once, table};
@@ -27,6 +28,30 @@ fn file(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
 
 fn list() -> ArrayRef {
     Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1)])]))
+}
+
+#[test]
+fn expressions_read_columns_in_their_own_types() {
+    let body = file(vec![
+        ("unused", list()),
+        ("name", Arc::new(StringArray::from(vec!["a", "b"]))),
+        ("Scratch", Arc::new(Int64Array::from(vec![7, 1 << 40]))),
+    ]);
+    let copy_field: Bind = Arc::new(|fields, assignments| {
+        let field =
+            fields.iter().position(|field| field.name.eq_ignore_ascii_case(&assignments[0].expression)).unwrap();
+        assert_eq!(fields[field].data_type, DataType::BigInt);
+        let evaluate = Box::new(move |fields: &[ArrayRef], _| Ok(fields[field].clone()));
+        Ok(vec![Computation { reads: vec![field], evaluate, readings: Vec::new() }])
+    });
+    let assignments = vec![Assignment { name: "id".to_owned(), expression: "scratch".to_owned() }];
+    let options = ReadOptions { expressions: Some(Expressions { assignments, bind: copy_field }), ..parquet() };
+    let listing = |name: &str| ReadOptions { columns: Some(vec![name.to_owned()]), ..options.clone() };
+    let loaded = load_once(&body, &id_and_name(), options.clone()).unwrap();
+    assert_eq!(loaded.rows, ["7|a"]);
+    assert_eq!(loaded.first_rejection, "row 2, column `id`: value '1099511627776' is out of range for INT");
+    assert_eq!(load_once(&body, &id_and_name(), listing("scratch")).unwrap().rows, ["7|NULL"]);
+    assert_mentions(&failure(&body, &id_and_name(), listing("other")), "has no column `other`");
 }
 
 #[test]

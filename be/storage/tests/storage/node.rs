@@ -33,7 +33,14 @@ pub fn tablet(schema: &TableSchema, columns: Vec<ArrayRef>) -> TabletRows {
 pub fn manifest(step: Step) -> ShardManifest {
     let commit = Arc::new(Commit { txn: step.file().unwrap().txn, steps: vec![step] });
     let pending = std::iter::once(commit).collect();
-    ShardManifest { id: ShardId(1), epoch: 0, base_version: Version(0), base: Arc::default(), pending, views: Arc::default() }
+    ShardManifest {
+        id: ShardId(1),
+        epoch: 0,
+        base_version: Version(0),
+        base: Arc::default(),
+        pending,
+        views: Arc::default(),
+    }
 }
 
 /// Logs one row that holds `txn`.

@@ -8,10 +8,12 @@ use staffa_common::time_zone::TimeZone;
 use staffa_common::{Error, Result};
 use staffa_load::cells::show;
 use staffa_load::compression::Compression;
+use staffa_load::computed::{Assignment, Expressions};
 use staffa_load::csv::Dialect;
 use staffa_load::{Format, ReadOptions};
 use staffa_txn::LoadOptions;
 
+use super::names::split;
 use crate::Services;
 
 const MAX_TIMEOUT_SECONDS: u64 = 259_200;
@@ -43,7 +45,7 @@ pub(super) struct LoadRequest {
 }
 
 impl LoadRequest {
-    pub fn from_headers(headers: &HeaderMap, services: &Services) -> Result<Self> {
+    pub fn from_headers(headers: &HeaderMap, user: &str, services: &Services) -> Result<Self> {
         let headers = Headers(headers);
         for (name, harmless) in REFUSED {
             if headers.text(&[name])?.is_some_and(|value| !value.eq_ignore_ascii_case(harmless)) {
@@ -53,20 +55,25 @@ impl LoadRequest {
         let state = services.catalog.current();
         let zone = headers.text(&["timezone", "time_zone"])?.or(state.globals.get("time_zone").map(String::as_str));
         let (format, compression) = headers.format(services)?;
+        let (zone, now_micros) = (zone.map_or(Ok(TimeZone::UTC), str::parse)?, services.catalog.now_micros());
+        let (columns, assignments) = headers.names("columns")?;
+        let (partitions, strays) = headers.names("partitions")?;
+        if !strays.is_empty() {
+            return Err(Error::unsupported("an expression in the header partitions"));
+        }
         let read = ReadOptions {
             compression,
-            columns: headers.names("columns")?,
+            columns,
+            expressions: (!assignments.is_empty())
+                .then(|| Expressions { assignments, bind: (services.bind_for)(user, zone, now_micros) }),
             null_text: headers.bytes(&["null_value"])?,
             strict: headers.flag("strict_mode")?.unwrap_or(true),
-            zone: zone.map_or(Ok(TimeZone::UTC), str::parse)?,
-            now_micros: services.catalog.now_micros(),
+            zone,
+            now_micros,
             ..ReadOptions::new(format)
         };
-        let load = LoadOptions {
-            label: headers.text(&["label"])?.map(str::to_owned),
-            partitions: headers.names("partitions")?,
-            ..LoadOptions::default()
-        };
+        let load =
+            LoadOptions { label: headers.text(&["label"])?.map(str::to_owned), partitions, ..LoadOptions::default() };
         let max_filter_ratio = headers.number(&["max_filter_ratio"], 0.0, 1.0)?.unwrap_or(0.0);
         let seconds = headers.number(&["timeout"], 1, MAX_TIMEOUT_SECONDS)?.unwrap_or(MAX_TIMEOUT_SECONDS);
         Ok(Self { load, read, max_filter_ratio, timeout: Duration::from_secs(seconds) })
@@ -127,32 +134,17 @@ impl<'a> Headers<'a> {
         }
     }
 
-    /// A list of names, each bare or in backticks.
-    fn names(&self, header: &str) -> Result<Option<Vec<String>>> {
-        let Some(list) = self.text(&[header])? else { return Ok(None) };
-        let (mut names, mut name) = (Vec::new(), String::new());
-        let (mut in_backticks, mut was_quoted) = (false, false);
-        let malformed = || bad_header(header, list, "names separated by commas");
-        let mut characters = list.chars().chain([',']).peekable();
-        while let Some(character) = characters.next() {
-            match character {
-                '`' if in_backticks && characters.next_if_eq(&'`').is_some() => name.push('`'),
-                '`' if in_backticks || (name.is_empty() && !was_quoted) => {
-                    (in_backticks, was_quoted) = (!in_backticks, true)
-                }
-                _ if in_backticks => name.push(character),
-                '=' | '(' => return Err(Error::unsupported(format!("an expression in the header {header}"))),
-                ',' if !name.is_empty() => {
-                    names.push(if was_quoted { name.clone() } else { name.trim_end().to_owned() });
-                    name.clear();
-                    was_quoted = false;
-                }
-                ' ' | '\t' if was_quoted || name.is_empty() => {}
-                _ if was_quoted || matches!(character, ',' | '`') => return Err(malformed()),
-                _ => name.push(character),
+    /// The bare names in a list, and those that are given an expression.
+    fn names(&self, header: &str) -> Result<(Option<Vec<String>>, Vec<Assignment>)> {
+        let (mut names, mut assignments) = (Vec::new(), Vec::new());
+        let split = |list| split(list).ok_or_else(|| bad_header(header, list, "names separated by commas"));
+        for (name, expression) in self.text(&[header])?.map(split).transpose()?.unwrap_or_default() {
+            match expression {
+                Some(expression) => assignments.push(Assignment { name, expression }),
+                None => names.push(name),
             }
         }
-        if in_backticks { Err(malformed()) } else { Ok(Some(names)) }
+        Ok(((!names.is_empty()).then_some(names), assignments))
     }
 
     fn format(&self, services: &Services) -> Result<(Format, Option<Compression>)> {

@@ -1,6 +1,7 @@
 //! Stream Load: one request is one atomic load.
 
 mod headers;
+mod names;
 mod report;
 mod upload;
 
@@ -63,9 +64,9 @@ async fn load(
     report: &mut Report,
 ) -> Result<(), BeginError> {
     let started = Instant::now();
-    authenticate(services, headers).await?;
+    let user = authenticate(services, headers).await?;
     let snapshot = services.catalog.snapshot().await?;
-    let request = LoadRequest::from_headers(headers, services)?;
+    let request = LoadRequest::from_headers(headers, &user, services)?;
     let mut load = services.writer.begin(&snapshot, database, table, request.load.clone()).await?;
     // It pins files, and a load may stay open for hours.
     drop(snapshot);

@@ -69,7 +69,9 @@ impl Server {
             catalog.alter(Ddl::CreateDatabase { name: "db".into() }).await.unwrap();
             catalog.alter(Ddl::CreateTable(new_table())).await.unwrap();
             let (sessions, allowed_hosts) = (Arc::<script::Script>::default(), vec!["db.example".to_owned()]);
-            let services = Services { sessions, catalog, writer, spool_dir: std::env::temp_dir() };
+            let bind_for: staffa_http::BindFor =
+                Box::new(|_, _, _| Arc::new(|_, given| Err(staffa_common::Error::invalid(format!("{given:?}")))));
+            let services = Services { sessions, catalog, writer, bind_for, spool_dir: std::env::temp_dir() };
             let site = Site { allowed_hosts, health: Arc::new(|| Ok(())) };
             let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
             let address = listener.local_addr().unwrap();

@@ -171,7 +171,7 @@ fn type_names() {
         ("DECIMAL(39,0)", "the precision of DECIMAL(39,0) must be from 1 to 38"),
         ("DECIMAL(3,4)", "the scale of DECIMAL(3,4) must be from 0 to 3"),
         ("CHAR(256)", "the length of CHAR(256) must be from 1 to 255"),
-        ("bitmap", "the type BITMAP is not supported"),
+        ("variant", "the type VARIANT is not supported"),
         ("INT UNSIGNED", "the type INT UNSIGNED is not supported"),
         ("DATETIME(7)", "the type DATETIME(7) is not supported"),
     ] {

@@ -127,13 +127,35 @@ fn short_statements() {
 }
 
 #[test]
+fn the_hint_for_a_synchronous_view_changes_nothing() {
+    assert_eq!(parse("SELECT a FROM d.v [_SYNC_MV_] WHERE a = 1"), parse("SELECT a FROM d.v WHERE a = 1"));
+}
+
+#[test]
+fn a_query_follows_its_renamed_table() {
+    for (query, expected) in [
+        ("SELECT a FROM t", "SELECT a FROM `n``w`"),
+        (
+            "SELECT t, t.a, t.t.b, 't' FROM t.`t` GROUP BY t.a",
+            "SELECT t, `n``w`.a, t.`n``w`.b, 't' FROM t.`n``w` GROUP BY `n``w`.a",
+        ),
+        ("SELECT extract(year FROM d), t.* FROM t AS t", "SELECT extract(year FROM d), t.* FROM `n``w` AS t"),
+        ("(SELECT a IS DISTINCT FROM b FROM t x)", "(SELECT a IS DISTINCT FROM b FROM `n``w` x)"),
+    ] {
+        assert_eq!(staffa_parser::with_table_named(query, "n`w").unwrap(), expected);
+    }
+}
+
+#[test]
 fn statements_that_we_lack_are_refused_by_name() {
     for (sql, feature) in [
-        ("CREATE MATERIALIZED VIEW m AS SELECT 1", "CREATE MATERIALIZED VIEW"),
+        ("CREATE MATERIALIZED VIEW m REFRESH ASYNC AS SELECT 1", "CREATE MATERIALIZED VIEW ... REFRESH"),
+        ("CREATE MATERIALIZED VIEW m COMMENT 'c' BUILD DEFERRED AS SELECT 1", "CREATE MATERIALIZED VIEW ... BUILD"),
+        ("CREATE MATERIALIZED VIEW m DISTRIBUTED BY HASH(a) AS SELECT 1", "VIEW ... DISTRIBUTED BY"),
         ("create routine load d.j ON t", "CREATE ROUTINE LOAD"),
         ("CREATE EXTERNAL TABLE t (a INT)", "CREATE EXTERNAL TABLE"),
         ("CREATE USER 'u'@'%' IDENTIFIED BY 'p'", "CREATE USER"),
-        ("DROP MATERIALIZED VIEW m", "DROP MATERIALIZED VIEW"),
+        ("REFRESH MATERIALIZED VIEW m PARTITION START ('1') END ('2')", "REFRESH MATERIALIZED VIEW ... PARTITION"),
         ("GRANT SELECT ON *.* TO u", "GRANT"),
         ("BACKUP SNAPSHOT d.s TO r", "BACKUP SNAPSHOT"),
         ("ADMIN SHOW FRONTEND CONFIG LIKE 'run_mode'", "ADMIN SHOW FRONTEND CONFIG"),
@@ -141,7 +163,7 @@ fn statements_that_we_lack_are_refused_by_name() {
         ("ALTER SYSTEM ADD BROKER b 'h:1'", "ALTER SYSTEM ADD BROKER"),
         ("SHOW TABLET FROM t PARTITION (p)", "SHOW TABLET ... PARTITION"),
         ("ALTER TABLE t MODIFY COLUMN a BIGINT", "ALTER TABLE ... MODIFY COLUMN"),
-        ("ALTER TABLE t ADD ROLLUP r (a)", "ALTER TABLE ... ADD ROLLUP"),
+        ("CREATE TABLE u LIKE t WITH ROLLUP (r)", "LIKE ... WITH ROLLUP"),
         ("ALTER TABLE t SWAP WITH u", "ALTER TABLE ... SWAP WITH"),
         ("REPLACE INTO t VALUES (1)", "REPLACE"),
         ("INSERT IGNORE INTO t VALUES (1)", "INSERT IGNORE"),
@@ -153,7 +175,6 @@ fn statements_that_we_lack_are_refused_by_name() {
         ("SET PASSWORD FOR root@localhost = 's'", "a host other than '%'"),
         ("CREATE TABLE t (a BIGINT AUTO_INCREMENT)", "column 'a': AUTO_INCREMENT"),
         ("CREATE TABLE t (a INT, b INT AS a + 1)", "a generated column"),
-        ("CREATE TABLE t (a INT, b HLL HLL_UNION)", "the type HLL"),
         ("CREATE TABLE t (a MAP<INT, INT>)", "the type MAP"),
         ("CREATE TABLE t (a STRING DEFAULT (uuid()))", "DEFAULT uuid()"),
         ("CREATE TABLE t (a STRING, INDEX i (a) USING INVERTED)", "USING INVERTED"),

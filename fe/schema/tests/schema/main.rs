@@ -21,7 +21,9 @@ use staffa_common::text::format_value;
 use staffa_common::{DataType, Result, Value};
 use staffa_parser::{ParseOptions, Statement, parse_first};
 use staffa_rpc::Network;
-use staffa_schema::{Process, ShowPlan, SystemContext, Variables, create_table, create_view, run_ddl, show};
+use staffa_schema::{
+    Advice, Process, ShowPlan, SystemContext, Variables, ViewProposal, create_table, create_view, run_ddl, show,
+};
 
 /// A catalog with one backend, and the current database `d`.
 struct Server {
@@ -85,6 +87,8 @@ impl Server {
             database: None,
             elapsed: Duration::from_secs(2),
             statement: statement.map(str::to_owned),
+            resource_group: None,
+            is_queued: false,
         };
         let processes =
             || vec![process(2, Some("SET PASSWORD = 'secret'")), process(1, None), process(3, Some("SELECT 1"))];
@@ -94,6 +98,7 @@ impl Server {
             variables: &Variables::new(&catalog),
             database: Some("d"),
             processes: &processes,
+            advice: self,
         })
     }
 
@@ -123,6 +128,12 @@ impl Server {
             |table: &Table| table.partitions.iter().map(|p| (p.name.clone(), p.bounds.clone())).collect::<Vec<_>>();
         assert!(named_bounds(&after) == named_bounds(&before) || after.partitions.is_empty(), "{text}");
         text
+    }
+}
+
+impl Advice for Server {
+    fn view_proposals(&self) -> Vec<ViewProposal> {
+        Vec::new()
     }
 }
 

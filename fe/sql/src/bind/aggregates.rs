@@ -10,9 +10,10 @@ use datafusion::logical_expr::{AggregateUDF, Expr, lit};
 use staffa_common::{DataType, Value};
 
 use super::conversions::constant_of;
+use super::sketches::is_sketch_aggregate;
 use super::typing::case;
 use super::{Binder, invalid};
-use crate::functions::{GroupConcat, Total};
+use crate::functions::{DiscretePercentile, GroupConcat, Total};
 
 #[derive(Clone, Copy)]
 enum Family {
@@ -30,7 +31,9 @@ enum Family {
     Concatenation,
     /// Takes this many doubles.
     Statistic(fn() -> Arc<AggregateUDF>, usize),
-    Percentile(fn() -> Arc<AggregateUDF>),
+    Percentile {
+        is_discrete: bool,
+    },
     Grouping,
 }
 
@@ -38,8 +41,8 @@ fn family(name: &str) -> Option<Family> {
     Some(match name {
         "count" => Family::Count,
         "count_if" => Family::CountIf,
-        // An exact count is within any error that the approximate ones promise.
-        "multi_distinct_count" | "ndv" | "approx_count_distinct" => Family::CountDistinct,
+        // The approximate ones come here only as window functions.
+        "multi_distinct_count" | "bitmap_union_int" | "ndv" | "approx_count_distinct" => Family::CountDistinct,
         "sum" | "avg" => Family::Total { is_average: name == "avg" },
         "min" | "any_value" => Family::Extreme(stock::min_max::min_udaf),
         "max" => Family::Extreme(stock::min_max::max_udaf),
@@ -53,15 +56,14 @@ fn family(name: &str) -> Option<Family> {
         "corr" => Family::Statistic(stock::correlation::corr_udaf, 2),
         "covar_pop" => Family::Statistic(stock::covariance::covar_pop_udaf, 2),
         "covar_samp" => Family::Statistic(stock::covariance::covar_samp_udaf, 2),
-        "percentile_cont" => Family::Percentile(stock::percentile_cont::percentile_cont_udaf),
-        "percentile_approx" => Family::Percentile(stock::approx_percentile_cont::approx_percentile_cont_udaf),
+        "percentile_cont" | "percentile_disc" => Family::Percentile { is_discrete: name == "percentile_disc" },
         "grouping" | "grouping_id" => Family::Grouping,
         _ => return None,
     })
 }
 
 pub fn is_aggregate(name: &str) -> bool {
-    family(name).is_some()
+    family(name).is_some() || is_sketch_aggregate(name)
 }
 
 impl Binder<'_> {
@@ -71,8 +73,7 @@ impl Binder<'_> {
         let arity = match family {
             Family::Count if call.distinct => 1..=usize::MAX,
             Family::Concatenation => 2..=usize::MAX,
-            Family::ValueAt { .. } => 2..=2,
-            Family::Percentile(_) => 2..=2 + usize::from(name == "percentile_approx"),
+            Family::ValueAt { .. } | Family::Percentile { .. } => 2..=2,
             Family::Statistic(_, count) => count..=count,
             Family::Grouping => 1..=31,
             _ => 1..=1,
@@ -81,6 +82,13 @@ impl Binder<'_> {
             return Err(invalid(format!("{name} cannot take {} arguments", call.args.len())));
         }
         let mut arguments = std::mem::take(&mut call.args);
+        let carried = match family {
+            Family::Count if !call.distinct => 1,
+            Family::ValueAt { .. } => 1,
+            _ => 0,
+        };
+        let mut read = arguments[carried..].iter().chain(call.order_by.iter().map(|key| &key.expr));
+        read.try_for_each(|argument| self.refuse_sketch(argument, name))?;
         let first_type = self.type_of(&arguments[0])?;
         let number = |binder: &Self, expr: Expr, to: DataType| match binder.type_of(&expr)? {
             own if own.is_temporal() => Err(invalid(format!("{name} needs a number, not {own}"))),
@@ -137,20 +145,23 @@ impl Binder<'_> {
                 let order = order.iter().map(|key| SortOptions { descending: !key.asc, nulls_first: key.nulls_first });
                 GroupConcat::function(order.collect(), std::mem::take(&mut call.distinct))
             }
-            Family::Statistic(function, _) | Family::Percentile(function) => {
-                // The third argument of percentile_approx only trades accuracy for memory.
-                arguments.truncate(2);
+            Family::Percentile { is_discrete: true } => {
+                let (fraction, own) = (self.fraction(name, arguments.remove(1))?, self.type_of(&arguments[0])?);
+                if call.distinct || !(own.is_numeric() || own.is_temporal()) {
+                    return Err(invalid(format!("{name} needs a number or a date, without DISTINCT")));
+                }
+                DiscretePercentile::function(own, fraction)
+            }
+            Family::Percentile { is_discrete: false } => {
+                let fraction = self.fraction(name, arguments.remove(1))?;
+                arguments = vec![number(self, arguments.remove(0), DataType::Double)?, lit(fraction)];
+                stock::percentile_cont::percentile_cont_udaf()
+            }
+            Family::Statistic(function, _) => {
                 arguments = arguments
                     .into_iter()
                     .map(|argument| number(self, argument, DataType::Double))
                     .collect::<Result<_>>()?;
-                if self.context.is_preparing && matches!(family, Family::Percentile(_)) {
-                    arguments[1] = lit(0.5);
-                }
-                let is_fraction = |expr: &Expr| matches!(constant_of(expr), Some((_, Value::Float(0.0..=1.0))));
-                if matches!(family, Family::Percentile(_)) && !is_fraction(&arguments[1]) {
-                    return Err(invalid(format!("{name} needs a constant from 0 to 1")));
-                }
                 function()
             }
             Family::Grouping => stock::grouping::grouping_udaf(),
@@ -165,6 +176,15 @@ impl Binder<'_> {
         }
         call.args = arguments;
         Ok(function)
+    }
+
+    /// Which percentile is asked for.
+    pub(super) fn fraction(&self, name: &str, written: Expr) -> Result<f64> {
+        match constant_of(&self.convert(written, DataType::Double)?) {
+            _ if self.context.is_preparing => Ok(0.5),
+            Some((_, Value::Float(fraction @ 0.0..=1.0))) => Ok(fraction),
+            _ => Err(invalid(format!("{name} needs a constant from 0 to 1"))),
+        }
     }
 
     /// Text that differs whenever the values do, and is NULL if any of them is.

@@ -1,8 +1,10 @@
 //! Binds function calls as they are written, and the functions whose value the session knows.
 
+use std::sync::Arc;
+
 use datafusion::common::Result;
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams};
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, lit};
 use staffa_common::DataType;
 use staffa_common::session::{MYSQL_VERSION, Parameter};
 use staffa_common::types::{MICROS_PER_DAY, MICROS_PER_SECOND};
@@ -56,7 +58,16 @@ impl Binder<'_> {
         let arguments = self.arguments(&name, written)?;
         match self.session_value(&name, &arguments)? {
             Some(known) => {
-                self.is_transient = true;
+                // Every zone's day begins at a whole minute. The user and the database are part of a cached plan's key.
+                let steady_seconds = match name.as_str() {
+                    _ if name == "connection_id" || !arguments.is_empty() => None,
+                    _ if name == "unix_timestamp" || known.data_type == DataType::DateTime => Some(1),
+                    _ => Some(60),
+                };
+                let end = |seconds: i64| {
+                    (self.context.now_micros.div_euclid(seconds * MICROS_PER_SECOND) + 1) * seconds * MICROS_PER_SECOND
+                };
+                self.valid_until = self.valid_until.min(steady_seconds.map_or(i64::MIN, end));
                 constant(known.data_type, &known.value)
             }
             None => self.call(&name, arguments),
@@ -94,16 +105,13 @@ impl Binder<'_> {
         distinct: bool,
         clauses: &[FunctionArgumentClause],
     ) -> Result<Expr> {
-        let call = match &function.over {
-            Some(over) => {
-                let params = self.parameters(name, function, written, distinct, clauses)?;
-                self.window_call(name, params, over)?
-            }
-            None if !is_aggregate(name) => return Err(invalid(format!("{name} needs an OVER clause"))),
+        let over = function.over.as_ref();
+        let mut params = match over {
+            Some(_) => self.parameters(name, function, written, distinct, clauses)?,
             None => {
                 // An aggregate reads single rows, whatever the clause around it prefers.
                 let preference = std::mem::take(&mut self.names().preference);
-                let mut params = self.parameters(name, function, written, distinct, clauses)?;
+                let params = self.parameters(name, function, written, distinct, clauses)?;
                 self.names().preference = preference;
                 let read = || {
                     params
@@ -116,13 +124,36 @@ impl Binder<'_> {
                 if read().any(Expr::contains_outer) && !read().any(Expr::any_column_refs) {
                     return Err(unsupported("an aggregate of the outer query inside a subquery"));
                 }
-                Expr::AggregateFunction(AggregateFunction { func: self.choose(name, &mut params)?, params })
+                params
             }
         };
+        if let Some(lowered) = self.sketch_call(name, &mut params, over)? {
+            return Ok(lowered);
+        }
+        let call = self.placed_call(name, None, params, over)?;
         // Stock functions may give Arrow types that are not the ones we hold values in.
         let data_type =
             if matches!(name, "grouping" | "grouping_id") { DataType::BigInt } else { self.type_of(&call)? };
         self.convert(call, data_type)
+    }
+
+    /// A call within its group or over its window. Unless an aggregate is `chosen`, `name` picks the function.
+    pub(super) fn placed_call(
+        &mut self,
+        name: &str,
+        chosen: Option<Arc<AggregateUDF>>,
+        mut params: AggregateFunctionParams,
+        over: Option<&ast::WindowType>,
+    ) -> Result<Expr> {
+        let func = match chosen {
+            None if is_aggregate(name) => Some(self.choose(name, &mut params)?),
+            chosen => chosen,
+        };
+        match (func, over) {
+            (func, Some(over)) => self.window_call(name, func, params, over),
+            (Some(func), None) => Ok(Expr::AggregateFunction(AggregateFunction { func, params })),
+            (None, None) => Err(invalid(format!("{name} needs an OVER clause"))),
+        }
     }
 
     fn parameters(

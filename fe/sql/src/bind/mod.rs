@@ -8,14 +8,17 @@ mod aggregates;
 mod calls;
 mod conversions;
 mod correlation;
+mod fields;
 mod grouping;
 mod joins;
+mod lifting;
 mod literal;
 mod names;
 mod operators;
 mod query;
 mod relations;
 mod select;
+mod sketches;
 mod subqueries;
 mod typing;
 mod windows;
@@ -33,10 +36,18 @@ use staffa_common::{Error, ErrorKind};
 use staffa_exec::{cancelled, to_datafusion};
 use staffa_parser::sqlparser::ast::Query;
 
+pub use self::aggregates::is_aggregate;
+pub use self::conversions::{constant, constant_of};
+pub use self::fields::bind_assignments;
+use self::lifting::Lifter;
+pub use self::lifting::{Lifted, Lifting};
 pub use self::literal::literal_of;
 use self::names::Names;
 use self::relations::Cte;
+pub use self::relations::table_name;
+pub use self::typing::case;
 use crate::context::QueryContext;
+use crate::literals::Literals;
 
 /// Bounds a query once its views, common table expressions and repeated operands are written out, in expressions.
 const MAX_EXPANDED_SIZE: usize = 1_000_000;
@@ -50,8 +61,9 @@ pub struct Bound {
     pub plan: LogicalPlan,
     pub columns: Vec<ResultColumn>,
     pub tables: Vec<TableId>,
-    /// Whether the same text may mean something else next time, with no change to the catalog's definitions.
-    pub is_transient: bool,
+    /// Until when the same text means the same, in UTC, given the same definitions.
+    pub valid_until: i64,
+    pub lifting: Lifting,
 }
 
 /// The rows under an operator whose expressions are being built.
@@ -72,26 +84,17 @@ struct Binder<'a> {
     /// The size of each computed column's expression, with the columns that it reads written out too.
     inlined_sizes: HashMap<Column, usize>,
     tables: Vec<TableId>,
-    is_transient: bool,
+    valid_until: i64,
+    lifter: Option<Lifter<'a>>,
     names_made: usize,
     size: usize,
     depth: usize,
 }
 
-pub fn bind(query: &Query, context: &QueryContext) -> Result<Bound> {
-    let mut binder = Binder {
-        context,
-        database: context.database.clone(),
-        ctes: Vec::new(),
-        names: Vec::new(),
-        scopes: Vec::new(),
-        inlined_sizes: HashMap::new(),
-        tables: Vec::new(),
-        is_transient: false,
-        names_made: 0,
-        size: 0,
-        depth: 0,
-    };
+/// With the query's `text`, literals become parameters where they can.
+pub fn bind(query: &Query, context: &QueryContext, text: Option<(&str, &Literals)>) -> Result<Bound> {
+    let mut binder =
+        Binder { lifter: text.map(|(text, literals)| Lifter::new(text, literals)), ..Binder::new(context) };
     let relation = binder.query(query)?;
     if let Some(Expr::OuterReferenceColumn(_, column)) = relation.plan.all_out_ref_exprs().first() {
         return Err(grouping::not_grouped(column));
@@ -102,14 +105,20 @@ pub fn bind(query: &Query, context: &QueryContext) -> Result<Bound> {
         LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => {
             LogicalPlanBuilder::from(node).limit(0, Some(1))?.build().map(Transformed::yes)
         }
-        _ => Ok(Transformed::no(node)),
+        _ => sketches::refuse_sketch_keys(&node).map(|()| Transformed::no(node)),
     };
     Ok(Bound {
         plan: relation.plan.transform_up_with_subqueries(fence)?.data,
         columns: relation.columns.into_iter().map(|column| column.described).collect(),
         tables: binder.tables,
-        is_transient: binder.is_transient,
+        valid_until: binder.valid_until,
+        lifting: binder.lifter.map(|lifter| lifter.done).unwrap_or_default(),
     })
+}
+
+pub fn unique_name(shown: &str, number: usize) -> String {
+    const SHOWN_BYTES: usize = 64;
+    format!("{}{NAME_MARK}{number}", &shown[..shown.floor_char_boundary(SHOWN_BYTES)])
 }
 
 /// The part of a plan's column name that the user knows.
@@ -172,7 +181,29 @@ fn find_all<'e>(exprs: impl IntoIterator<Item = &'e Expr>, is_wanted: impl Fn(&E
     Ok(found)
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    fn new(context: &'a QueryContext) -> Self {
+        Self {
+            context,
+            database: context.database.clone(),
+            ctes: Vec::new(),
+            names: Vec::new(),
+            scopes: Vec::new(),
+            inlined_sizes: HashMap::new(),
+            tables: Vec::new(),
+            valid_until: i64::MAX,
+            lifter: None,
+            names_made: 0,
+            size: 0,
+            depth: 0,
+        }
+    }
+
+    /// The same text may mean something else next time, with no change to the catalog's definitions.
+    fn mark_transient(&mut self) {
+        self.valid_until = i64::MIN;
+    }
+
     fn grow(&mut self, by: usize) -> Result<()> {
         self.size += by;
         if self.size > MAX_EXPANDED_SIZE {
@@ -195,9 +226,8 @@ impl Binder<'_> {
     }
 
     fn unique(&mut self, name: &str) -> String {
-        const SHOWN_BYTES: usize = 64;
         self.names_made += 1;
-        format!("{}{NAME_MARK}{}", &name[..name.floor_char_boundary(SHOWN_BYTES)], self.names_made)
+        unique_name(name, self.names_made)
     }
 
     fn new_name(&mut self) -> String {

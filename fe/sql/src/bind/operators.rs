@@ -33,7 +33,7 @@ fn not_if(negated: bool, condition: Expr) -> Expr {
 }
 
 /// Joins terms in a balanced tree, since the optimizer slows down with the square of the depth.
-fn connect(connective: Operator, mut terms: Vec<Expr>) -> Expr {
+pub fn connect(connective: Operator, mut terms: Vec<Expr>) -> Expr {
     match terms.len() {
         0 | 1 => terms.pop().unwrap_or(lit(connective == Operator::And)),
         count => {
@@ -219,7 +219,7 @@ impl Binder<'_> {
 
     fn variable(&mut self, expr: &Sql) -> staffa_common::Result<Option<Parameter>> {
         let Some(target) = Target::of(expr) else { return Ok(None) };
-        self.is_transient = true;
+        self.mark_transient();
         Ok(Some(match target {
             Target::User(name) => self.context.user_variables.get(&name).cloned().unwrap_or_else(literal::null),
             Target::Session(name) => self.context.variables.get(&name)?,

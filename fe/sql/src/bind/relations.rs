@@ -12,9 +12,9 @@ use staffa_catalog::state::{Relation as Stored, Table, View};
 use staffa_common::session::{ColumnOrigin, ResultColumn};
 use staffa_common::{DataType, ErrorKind};
 use staffa_exec::{from_datafusion, to_datafusion};
-use staffa_parser::sqlparser::ast::{self, Ident, TableFactor};
+use staffa_parser::sqlparser::ast::{self, Ident, ObjectName, TableFactor};
 use staffa_parser::{TableName, parse_query};
-use staffa_schema::{INFORMATION_SCHEMA, SHOW_TABLE, system_table};
+use staffa_schema::{INFORMATION_SCHEMA, SHOW_TABLE, system_table, view_query};
 
 use super::names::{Named, Relation, find};
 use super::{Binder, OPERATOR_SIZE, columns_of, error, invalid, unsupported};
@@ -44,6 +44,11 @@ pub fn computed_column(name: &str, data_type: DataType) -> ResultColumn {
     ResultColumn { name: name.to_owned(), data_type, nullable: true, origin: None }
 }
 
+pub fn table_name(name: &ObjectName) -> Result<TableName> {
+    TableName::from_parts(name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect())
+        .map_err(to_datafusion)
+}
+
 impl Binder<'_> {
     pub(super) fn factor(&mut self, factor: &TableFactor) -> Result<Relation> {
         self.grow(OPERATOR_SIZE)?;
@@ -58,11 +63,8 @@ impl Binder<'_> {
                 version: None,
                 ..
             } => {
-                let name = TableName::from_parts(
-                    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect(),
-                );
                 // The parser refuses hints, so one can only be the mark of the table that a statement changes.
-                (self.table(&name.map_err(to_datafusion)?, partitions, !with_hints.is_empty())?, alias)
+                (self.table(&table_name(name)?, partitions, !with_hints.is_empty())?, alias)
             }
             TableFactor::Derived { lateral: false, subquery, alias, .. } => {
                 let mut relation = self.query(subquery)?;
@@ -90,13 +92,23 @@ impl Binder<'_> {
                 let relation = if database.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
                     let unknown = || error(ErrorKind::UnknownTable, format!("Unknown table '{full_name}'"));
                     self.listed(&system_table(&name.name, &context.system()).ok_or_else(unknown)?)?
+                } else if let Some((table, view)) = context.snapshot.materialized_view(&database, &name.name) {
+                    // Its query is answered from it, unless something cheaper can.
+                    let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
+                    self.stored_query(
+                        &view_query(&context.snapshot, &database, table, view),
+                        Some(database.clone()),
+                        &names,
+                    )?
                 } else {
                     match context.snapshot.relation(&database, &name.name).map_err(to_datafusion)? {
                         Stored::Table(id) => {
                             let origin = ColumnOrigin { database, table: name.name.clone() };
                             return self.stored(origin, &context.snapshot.tables[id], partitions, is_target);
                         }
-                        Stored::Materialized(_) => return Err(unsupported("selecting from a materialized view")),
+                        Stored::Materialized(_) => {
+                            return Err(error(ErrorKind::UnknownTable, format!("Unknown table '{full_name}'")));
+                        }
                         Stored::View(view) => self.view(view).map_err(|inner| match from_datafusion(inner) {
                             // Naming each view of a cycle would repeat it hundreds of times.
                             inner if inner.kind == ErrorKind::LimitExceeded => to_datafusion(inner),
@@ -127,7 +139,7 @@ impl Binder<'_> {
     }
 
     fn listed(&mut self, rows: &RecordBatch) -> Result<Relation> {
-        self.is_transient = true;
+        self.mark_transient();
         let describe = |field: &arrow::datatypes::FieldRef| {
             computed_column(field.name(), DataType::from_arrow(field.data_type()).unwrap_or(DataType::STRING))
         };
@@ -155,7 +167,9 @@ impl Binder<'_> {
                 .ok_or_else(|| invalid(format!("Unknown partition '{}' in table '{}'", wanted.value, origin.table)))
         };
         let partitions = (!partitions.is_empty()).then(|| partitions.iter().map(find).collect()).transpose()?;
-        self.is_transient |= partitions.is_some();
+        if partitions.is_some() {
+            self.mark_transient();
+        }
         self.tables.push(table.id);
         let columns = table.definition.schema.columns.iter().map(|column| ResultColumn {
             nullable: column.nullable,
@@ -171,23 +185,30 @@ impl Binder<'_> {
             self.fields_for(&columns),
         );
         let mut relation = self.scan(&origin.table, Arc::new(source), columns)?;
+        self.lifter.iter_mut().for_each(|lifter| lifter.add_columns(table, relation.plan.schema().columns()));
         relation.name_as(Some(&origin.database), Some(&origin.table));
         Ok(relation)
     }
 
     fn view(&mut self, view: &View) -> Result<Relation> {
-        let query = parse_query(&view.query).map_err(to_datafusion)?;
-        let database = std::mem::replace(&mut self.database, view.default_database.clone());
+        let mut relation = self.stored_query(&view.query, view.default_database.clone(), &view.query_columns)?;
+        relation.columns.iter_mut().zip(&view.columns).for_each(|(column, declared)| column.rename(&declared.name));
+        Ok(relation)
+    }
+
+    fn stored_query(&mut self, text: &str, database: Option<String>, columns: &[String]) -> Result<Relation> {
+        let query = parse_query(text).map_err(to_datafusion)?;
+        // Its literals are not the statement's, though they may have the same line and column.
+        let outer = (std::mem::replace(&mut self.database, database), self.lifter.take());
         let relation = self.with_only(0, 0, |binder| binder.query(&query));
-        self.database = database;
+        (self.database, self.lifter) = outer;
         let mut relation = relation?;
         // A wildcard stands for the columns that it stood for when the view was made.
-        if !relation.columns.iter().map(|column| &column.described.name).eq(&view.query_columns) {
+        if !relation.columns.iter().map(|column| &column.described.name).eq(columns) {
             let gone = |name: &String| error(ErrorKind::UnknownColumn, format!("Unknown column '{name}'"));
             let pick = |name: &String| find(&relation.columns, &[], name)?.cloned().ok_or_else(|| gone(name));
-            relation.columns = view.query_columns.iter().map(pick).collect::<Result<_>>()?;
+            relation.columns = columns.iter().map(pick).collect::<Result<_>>()?;
         }
-        relation.columns.iter_mut().zip(&view.columns).for_each(|(column, declared)| column.rename(&declared.name));
         Ok(relation)
     }
 

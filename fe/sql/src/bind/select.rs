@@ -77,8 +77,7 @@ impl Binder<'_> {
         refuse_foreign_clauses(select)?;
         let source = self.from(&select.from)?;
         let (condition, grouping, mut clauses) = self.reading(&source, |binder| {
-            let condition =
-                select.selection.as_ref().map(|condition| binder.plain_condition(condition, "WHERE")).transpose()?;
+            let condition = select.selection.as_ref().map(|condition| binder.where_clause(condition)).transpose()?;
             binder.clauses(select, order).map(|(grouping, clauses)| (condition, grouping, clauses))
         })?;
         let mut plan = condition.into_iter().try_fold(source.plan, |plan, condition| self.filter(plan, condition))?;
@@ -124,7 +123,8 @@ impl Binder<'_> {
             }
             other => return Err(unsupported(other)),
         };
-        let (expr, parts) = (self.expr(written)?, name_parts(written).unwrap_or_default());
+        let (expr, parts) =
+            (self.naming(alias.is_none(), |binder| binder.expr(written))?, name_parts(written).unwrap_or_default());
         let name = match (alias.or(parts.last()), written) {
             (Some(name), _) => name.value.clone(),
             (None, ast::Expr::Value(value)) if matches!(value.value, ast::Value::Placeholder(_)) => "?".to_owned(),

@@ -71,12 +71,14 @@ impl Binder<'_> {
         let describe = |argument: &Expr| Ok((self.type_of(argument)?, constant_of(argument).map(|(_, value)| value)));
         let (described, zone) =
             (arguments.iter().map(describe).collect::<Result<_>>()?, self.context.variables.time_zone());
-        self.is_transient |= lookup(name).is_some_and(|function| function.volatile);
+        if lookup(name).is_some_and(|function| function.volatile) {
+            self.mark_transient();
+        }
         scalar_call(Recipe::Library { name: name.to_owned(), arguments: described, zone }, arguments)
     }
 
     fn sleep(&mut self, seconds: Expr) -> Result<Expr> {
-        self.is_transient = true;
+        self.mark_transient();
         scalar_call(Recipe::Sleep(self.context.cancellation.clone()), vec![self.convert(seconds, DataType::Double)?])
     }
 }

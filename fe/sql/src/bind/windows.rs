@@ -8,7 +8,9 @@ use datafusion::functions_window::all_default_window_functions;
 use datafusion::logical_expr::expr::{
     AggregateFunctionParams, NullTreatment, Sort, WindowFunction, WindowFunctionParams,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan, Window, WindowFrame, WindowFunctionDefinition, WindowUDF};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, LogicalPlan, Window, WindowFrame, WindowFunctionDefinition, WindowUDF,
+};
 use staffa_common::DataType;
 use staffa_common::text::format_value;
 use staffa_parser::sqlparser::ast::{
@@ -105,6 +107,7 @@ impl Binder<'_> {
     pub(super) fn window_call(
         &mut self,
         name: &str,
+        aggregate: Option<Arc<AggregateUDF>>,
         mut call: AggregateFunctionParams,
         over: &WindowType,
     ) -> Result<Expr> {
@@ -130,11 +133,14 @@ impl Binder<'_> {
             }
             None => WindowFrame::new((!order_by.is_empty()).then_some(false)),
         };
-        let fun = match window_function(name) {
-            Some(function) => {
+        let mut keys = partition_by.iter().chain(order_by.iter().map(|key| &key.expr));
+        keys.try_for_each(|key| self.refuse_sketch(key, "a window's PARTITION BY or ORDER BY"))?;
+        let fun = match aggregate {
+            Some(function) => WindowFunctionDefinition::AggregateUDF(function),
+            None => {
+                let function = window_function(name).ok_or_else(|| invalid(format!("Unknown function '{name}'")))?;
                 self.fit_window_arguments(name, &mut call).map(|()| WindowFunctionDefinition::WindowUDF(function))?
             }
-            None => WindowFunctionDefinition::AggregateUDF(self.choose(name, &mut call)?),
         };
         let AggregateFunctionParams { args, distinct, filter, order_by: own_order, null_treatment } = call;
         if !own_order.is_empty() || fun.name() == "grouping" {

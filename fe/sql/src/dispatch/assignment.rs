@@ -11,10 +11,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use staffa_catalog::CatalogState;
 use staffa_catalog::state::{Shard, Table};
-use staffa_common::ids::{NodeId, PartitionId, TableId};
-use staffa_common::manifest::{ShardManifest, Step};
+use staffa_common::ids::{NodeId, TableId};
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_exec::{Reach, Share};
+
+use crate::sizes::{rows_in_view, stored_rows};
 
 /// What a query reads of one table.
 pub struct Need<'a> {
@@ -25,23 +26,18 @@ pub struct Need<'a> {
     pub may_share: bool,
 }
 
-/// Deleted and replaced rows count too. Rows in the write log count for every partition.
-pub fn stored_rows(manifest: &ShardManifest, is_read: impl Fn(PartitionId) -> bool) -> u64 {
-    let steps = || manifest.pending.iter().flat_map(|commit| &commit.steps);
-    let loaded = steps().filter_map(|step| if let Step::Segment(segment) = step { Some(segment) } else { None });
-    let logged = steps().filter_map(|step| if let Step::LogBatch { rows, .. } = step { Some(*rows) } else { None });
-    let segments = manifest.base.iter().chain(loaded).filter(|segment| is_read(segment.partition));
-    segments.map(|segment| segment.rows).chain(logged).map(u64::from).sum()
-}
-
 impl<'a> Need<'a> {
     pub fn of(table: &'a Table, reaches: &[Reach]) -> Self {
         let mut buckets = BTreeMap::new();
         for (reach, &bucket) in reaches.iter().flat_map(|reach| reach.buckets.iter().map(move |own| (reach, own))) {
+            let manifest = &table.shards[bucket].manifest;
+            let of_table = || stored_rows(manifest, |partition| reach.partitions.contains(&partition));
             *buckets.entry(bucket).or_default() +=
-                stored_rows(&table.shards[bucket].manifest, |partition| reach.partitions.contains(&partition));
+                reach.view.map_or_else(of_table, |view| rows_in_view(manifest, view));
         }
-        Self { table, buckets, may_share: reaches.iter().any(|reach| !reach.is_by_key) }
+        // Replicas divide a view's rows into different parts.
+        let is_alike = reaches.iter().all(|reach| reach.view.is_none());
+        Self { table, buckets, may_share: is_alike && reaches.iter().any(|reach| !reach.is_by_key) }
     }
 
     pub fn whole(table: &'a Table) -> Self {
@@ -178,7 +174,7 @@ impl Assignment {
     }
 }
 
-fn in_turn(nodes: &[NodeId]) -> Option<NodeId> {
+pub fn in_turn(nodes: &[NodeId]) -> Option<NodeId> {
     static TURN: AtomicUsize = AtomicUsize::new(0);
     nodes.get(TURN.fetch_add(1, Relaxed) % nodes.len().max(1)).copied()
 }

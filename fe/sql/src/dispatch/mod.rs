@@ -24,7 +24,7 @@ use staffa_txn::Writer;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-pub use self::assignment::stored_rows;
+pub use self::assignment::in_turn;
 use self::assignment::{Assignment, Need};
 use self::exchanges::with_exchanges;
 

@@ -12,8 +12,12 @@ pub fn split(aggregates: &[Aggregate], fields: &mut Vec<Field>) -> (Vec<Aggregat
     let mut partials: Vec<Aggregate> = Vec::new();
     let merge = |&Aggregate { function, argument, output, .. }: &Aggregate| {
         let argument_type = argument.and_then(|slot| sql_type(fields[slot].data_type())).unwrap_or(DataType::BigInt);
+        let output_type = sql_type(fields[output].data_type()).unwrap_or(argument_type);
         let mut partial = |function: AggregateFunction, data_type: DataType| -> Option<Slot> {
-            if let Some(same) = partials.iter().find(|own| (own.function, own.argument) == (function, argument)) {
+            let wanted = (function, argument, &data_type.arrow());
+            if let Some(same) =
+                partials.iter().find(|own| (own.function, own.argument, fields[own.output].data_type()) == wanted)
+            {
                 return Some(same.output);
             }
             let name = format!(
@@ -25,11 +29,12 @@ pub fn split(aggregates: &[Aggregate], fields: &mut Vec<Field>) -> (Vec<Aggregat
             partials.push(Aggregate::new(function, argument, fields.len() - 1));
             Some(fields.len() - 1)
         };
-        let is_counted = !matches!(function, Count | Sum | Min | Max);
+        let is_counted = !matches!(function, Count | Sum | Min | Max | Union | Sketch);
         let count = if is_counted { partial(Count, DataType::BigInt) } else { None };
         let (function, argument, rest) = match function {
             Count => (Sum, partial(Count, DataType::BigInt), None),
             Min | Max => (function, partial(function, argument_type), None),
+            Union | Sketch => (Union, partial(function, output_type), None),
             Sum | Avg if argument_type.is_float() => (function, partial(Sum, DataType::Double), None),
             Sum | Avg => {
                 let exact = DataType::Decimal { precision: MAX_DECIMAL_PRECISION, scale: argument_type.scale() };

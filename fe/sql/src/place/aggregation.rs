@@ -5,10 +5,10 @@
 
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::logical_expr as logical;
-use staffa_exec::plan::{Aggregate, Join, JoinKind, NullKeys, Plan, Slot};
+use staffa_exec::plan::{Aggregate, AggregateFunction, Join, JoinKind, NullKeys, Plan, Slot};
 
 use super::region::Node;
-use super::support::{AggregateCall, aggregate_call};
+use super::support::{AggregateCall, aggregate_call, sketched_number};
 use super::translate::Translator;
 
 /// An aggregate, and its place among the plan's columns.
@@ -63,6 +63,11 @@ impl Translator<'_> {
         let distinct = distinct.map(|argument| self.slot(argument, &mut input)).transpose()?;
         let mut aggregates = Vec::new();
         for &(place, AggregateCall { function, argument, .. }) in calls {
+            let sketch = argument.filter(|_| function == AggregateFunction::Union);
+            let (function, argument) = match sketch.and_then(|sketch| sketched_number(sketch, &plan.input)) {
+                Some(number) => (AggregateFunction::Sketch, Some(number)),
+                None => (function, argument),
+            };
             let argument = argument.map(|argument| self.slot(argument, &mut input)).transpose()?;
             slots[place] =
                 self.call_slot(&format!("{function:?}").to_lowercase(), argument, plan.schema.field(place).data_type());

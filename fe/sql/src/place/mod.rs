@@ -16,6 +16,7 @@ use datafusion::logical_expr::{Extension, LogicalPlan};
 use staffa_exec::Execution;
 
 pub use self::node::{PipelineNode, PipelinePlanner};
+pub use self::support::aggregate_call;
 use self::support::is_supported;
 use self::translate::Translator;
 

@@ -2,7 +2,7 @@
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, SkipType};
+use datafusion::logical_expr::{Expr, ExprSchemable, FetchType, LogicalPlan, SkipType};
 use staffa_exec::plan::AggregateFunction as Function;
 use staffa_exec::sql_type;
 
@@ -94,7 +94,22 @@ pub fn kernel_of<'a>(name: &str, arguments: &'a [Expr]) -> Option<(Function, Opt
         "var" => Function::VarSamp,
         "stddev_pop" => Function::StddevPop,
         "stddev" => Function::StddevSamp,
+        "bitmap_union" | "hll_union" | "percentile_union" => Function::Union,
         _ => return None,
     };
     Some((function, Some(argument)))
+}
+
+/// The number that `sketch` is made of, if an aggregation can take that in without the sketch being made.
+pub fn sketched_number<'a>(sketch: &'a Expr, input: &LogicalPlan) -> Option<&'a Expr> {
+    let Expr::ScalarFunction(call) = without_aliases(sketch) else { return None };
+    let [number] = &call.args[..] else { return None };
+    let data_type = sql_type(&number.get_type(input.schema()).ok()?)?;
+    let is_taken = match call.name() {
+        "to_bitmap" => data_type.is_integer(),
+        "hll_hash" => data_type.is_numeric() || data_type.is_temporal(),
+        "percentile_hash" => data_type.is_numeric(),
+        _ => false,
+    };
+    is_taken.then_some(number)
 }

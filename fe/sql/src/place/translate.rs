@@ -14,6 +14,7 @@ use datafusion::logical_expr::{self as logical, ExprSchemable, FetchType, JoinTy
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::expressions::{Column as SlotColumn, Literal};
 use staffa_common::ids::{ColumnId, TableId};
+use staffa_common::view::Derivation;
 use staffa_exec::plan::{
     Expr, Join, JoinKind, Keep, NullKeys, Plan, Program, ScalarSubquery, ScanColumn, Slot, SortKey, Window,
 };
@@ -245,7 +246,9 @@ impl<'a> Translator<'a> {
                     .ok_or_else(|| internal_datafusion_err!("not a stored table"))?
                     .scan(scan, slots.clone());
                 for (slot, column) in &scan.columns {
-                    if let ScanColumn::Stored(column) = column {
+                    if let ScanColumn::Stored(column) = column
+                        && column.id.0 < Derivation::FIRST_COMPUTED_ID
+                    {
                         self.origins.insert(*slot, (scan.table, column.id));
                     }
                 }

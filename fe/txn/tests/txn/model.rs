@@ -217,8 +217,8 @@ impl History {
             let mut removed = Vec::new();
             for change in self.cluster.storages[0].changes(&old.manifest, &new.manifest, &to.definition.schema)? {
                 match change? {
-                    Change::Removed(batch) => removed.extend(rows_of(&batch)),
-                    Change::Added(batch) => {
+                    Change::Removed(_, batch) => removed.extend(rows_of(&batch)),
+                    Change::Added(_, batch) => {
                         assert!(rows_of(&batch).iter().all(|row| !removed.contains(row)), "a row only moved");
                         rows.extend(rows_of(&batch));
                     }

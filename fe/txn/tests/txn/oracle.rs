@@ -58,6 +58,7 @@ fn fold(fold: Fold, old: Value, new: Value) -> Value {
         (Fold::ReplaceIfNotNull, _, new) => new,
         (Fold::Min, old, new) => old.min(new),
         (Fold::Max, old, new) => old.max(new),
+        (Fold::Union, ..) => unreachable!("the model has no sketches"),
         (Fold::Sum, Value::Float(old), Value::Float(new)) => Value::Float(old + new),
         (Fold::Sum, old, new) => Value::Int(old.as_int().unwrap() + new.as_int().unwrap()),
     }

@@ -1,0 +1,224 @@
+//! Finds a lookup's rows: by bucket, by each segment's bounds, then by binary search on the sort key.
+
+use std::ops::{Bound, Range, RangeBounds};
+
+use staffa_common::formula::Comparison;
+use staffa_common::partition::buckets_of;
+use staffa_common::{Result, Value};
+use staffa_segment::{ColumnReader, Segment};
+use staffa_storage::Part;
+
+use crate::plan::{Lookup, Operand};
+use crate::rows::Rows;
+use crate::run::Run;
+
+/// A search, or a look at a bucket, takes as long as reading so many rows.
+const SEARCH_ROWS: usize = 4;
+
+/// The values that a column's tests let through.
+struct Allowed<'a> {
+    /// In order, and within the bounds.
+    points: Option<Vec<&'a Value>>,
+    low: Bound<&'a Value>,
+    high: Bound<&'a Value>,
+}
+
+impl<'a> Allowed<'a> {
+    fn narrow(&mut self, comparison: Comparison, values: impl Iterator<Item = &'a Value>) {
+        let mut values: Vec<_> = values.filter(|value| !matches!(value, Value::Null)).collect();
+        match (comparison, &values[..]) {
+            (Comparison::Less, &[value]) if self.is_under_high(value) => self.high = Bound::Excluded(value),
+            (Comparison::AtMost, &[value]) if self.is_under_high(value) => self.high = Bound::Included(value),
+            (Comparison::Greater, &[value]) if self.is_over_low(value) => self.low = Bound::Excluded(value),
+            (Comparison::AtLeast, &[value]) if self.is_over_low(value) => self.low = Bound::Included(value),
+            (Comparison::Equal, _) | (_, []) => {
+                values.sort_unstable();
+                values.dedup();
+                values.retain(|value| self.has(value));
+                self.points = Some(values);
+            }
+            _ => {}
+        }
+        let bounds = (self.low, self.high);
+        self.points.iter_mut().for_each(|points| points.retain(|point| bounds.contains(*point)));
+    }
+
+    fn is_over_low(&self, value: &Value) -> bool {
+        (self.low, Bound::Unbounded).contains(value)
+    }
+
+    fn is_under_high(&self, value: &Value) -> bool {
+        (Bound::Unbounded, self.high).contains(value)
+    }
+
+    fn has(&self, value: &Value) -> bool {
+        match &self.points {
+            Some(points) => points.binary_search(&value).is_ok(),
+            None => self.is_over_low(value) && self.is_under_high(value),
+        }
+    }
+
+    /// The points from `least` to `greatest`.
+    fn points_within(&self, least: &Value, greatest: &Value) -> Option<&[&'a Value]> {
+        let points = self.points.as_deref()?;
+        let points = &points[points.partition_point(|&point| point < least)..];
+        Some(&points[..points.partition_point(|&point| point <= greatest)])
+    }
+}
+
+impl Lookup {
+    /// For each column, what its tests allow, if it has any. Without `joined`, the tests of a join are left out.
+    fn allowed<'a>(&'a self, parameters: &'a [Value], joined: Option<&[&'a [Value]]>) -> Vec<Option<Allowed<'a>>> {
+        let mut allowed = Vec::from_iter(self.columns.iter().map(|_| None));
+        let values = |operand: &'a Operand| match *operand {
+            Operand::Constant(ref value) => std::slice::from_ref(value),
+            Operand::Parameter(place) => &parameters[place..=place],
+            Operand::Joined(key) => joined.map_or(&[][..], |joined| joined[key]),
+        };
+        for test in
+            self.tests.iter().filter(|test| joined.is_some() || !matches!(test.operands[..], [Operand::Joined(_)]))
+        {
+            let any = || Allowed { points: None, low: Bound::Excluded(&Value::Null), high: Bound::Unbounded };
+            allowed[test.column].get_or_insert_with(any).narrow(test.comparison, test.operands.iter().flat_map(values));
+        }
+        allowed
+    }
+
+    /// The buckets that it may read, whatever a join above it finds.
+    pub fn reach(&self, parameters: &[Value]) -> Vec<usize> {
+        if self.buckets == 1 { vec![0] } else { self.buckets_for(&self.allowed(parameters, None)) }
+    }
+
+    fn buckets_for(&self, allowed: &[Option<Allowed>]) -> Vec<usize> {
+        let points = self.bucket_key.iter().map(|&column| allowed[column].as_ref()?.points.as_deref());
+        let listed = (self.buckets > 1 && !self.bucket_key.is_empty()).then(|| buckets_of(points, self.buckets));
+        listed.flatten().unwrap_or_else(|| (0..self.buckets).collect())
+    }
+}
+
+/// One lookup's way through its parts.
+struct Search<'a> {
+    lookup: &'a Lookup,
+    allowed: Vec<Option<Allowed<'a>>>,
+    found: Rows,
+    /// Kept between parts, to save allocations.
+    stretches: [Vec<Range<u32>>; 2],
+    rows: Vec<u32>,
+}
+
+impl Run<'_> {
+    pub(crate) fn read(&mut self, place: usize, joined: &[&[Value]]) -> Result<Rows> {
+        const USUAL_ROWS: usize = 128;
+        let lookup = &self.query.lookups[place];
+        let columns = lookup.given.iter().map(|_| Vec::with_capacity(USUAL_ROWS)).collect();
+        let (allowed, found) = (lookup.allowed(self.parameters, Some(joined)), Rows { count: 0, columns });
+        let mut search =
+            Search { lookup, allowed, found, stretches: Default::default(), rows: Vec::with_capacity(USUAL_ROWS) };
+        let mut buckets = lookup.buckets_for(&search.allowed);
+        // A frontend names only these to a backend.
+        if !joined.is_empty() {
+            let reach = lookup.reach(self.parameters);
+            buckets.retain(|bucket| reach.binary_search(bucket).is_ok());
+        }
+        self.spend(buckets.len() * SEARCH_ROWS)?;
+        for bucket in buckets {
+            let shard = (self.shards)(place, bucket)?;
+            self.spend(shard.parts.len() / SEARCH_ROWS)?;
+            shard.parts.iter().try_for_each(|part| search.add(part, self))?;
+        }
+        Ok(search.found)
+    }
+}
+
+impl<'a> Search<'a> {
+    fn add(&mut self, part: &Part, run: &mut Run) -> Result<()> {
+        let (lookup, segment) = (self.lookup, &*part.segment);
+        if !(0..lookup.columns.len()).all(|column| self.may_hold(segment, column)) {
+            return Ok(());
+        }
+        let mut readers: Vec<_> = lookup.columns.iter().map(|column| segment.reader(column, run.may_block)).collect();
+        let searched = self.search(segment, &mut readers, run)?;
+        let is_live = |row: &u32| part.deleted.as_ref().is_none_or(|deleted| !deleted.contains(*row));
+        self.rows.clear();
+        for stretch in self.stretches[0].drain(..) {
+            let Some(enough) = lookup.enough else {
+                run.spend(stretch.len())?;
+                self.rows.extend(stretch.filter(is_live));
+                continue;
+            };
+            let (start, mut stretch) = (self.rows.len(), stretch);
+            while self.rows.len() - start < enough.rows
+                && let Some(row) = if enough.from_end { stretch.next_back() } else { stretch.next() }
+            {
+                run.spend(1)?;
+                self.rows.extend(Some(row).filter(is_live));
+            }
+            self.rows[start..].sort_unstable();
+        }
+        let mut values = Vec::new();
+        for (column, allowed) in self.allowed.iter().enumerate().filter(|(column, _)| !searched.contains(column)) {
+            let Some(allowed) = allowed else { continue };
+            read(&mut readers[column], &self.rows, &mut values, run)?;
+            let mut values = values.drain(..);
+            self.rows.retain(|_| values.next().is_some_and(|value| allowed.has(&value)));
+        }
+        self.found.count += self.rows.len();
+        let mut given = lookup.given.iter().zip(&mut self.found.columns);
+        given.try_for_each(|(&column, out)| read(&mut readers[column], &self.rows, out, run))
+    }
+
+    /// The least and greatest value that is not NULL, or looser bounds.
+    fn bounds<'s>(&self, segment: &'s Segment, column: usize) -> (&'s Value, &'s Value)
+    where
+        'a: 's,
+    {
+        let column = &self.lookup.columns[column];
+        segment
+            .column(column.id)
+            .map_or((&column.backfill, &column.backfill), |meta| (&meta.summary.min, &meta.summary.max))
+    }
+
+    fn may_hold(&self, segment: &Segment, column: usize) -> bool {
+        self.allowed[column].as_ref().is_none_or(|allowed| {
+            let (least, greatest) = self.bounds(segment, column);
+            let in_range = || allowed.is_over_low(greatest) && allowed.is_under_high(least);
+            allowed.points_within(least, greatest).map_or_else(in_range, |points| !points.is_empty())
+        })
+    }
+
+    /// Leaves the stretches of rows that pass the tests of the first columns of the sort key. Gives those columns.
+    fn search(&mut self, segment: &Segment, readers: &mut [ColumnReader], run: &mut Run) -> Result<&'a [usize]> {
+        let sort_key = &self.lookup.sort_key;
+        self.stretches[0].push(0..segment.rows());
+        for (depth, &column) in sort_key.iter().enumerate() {
+            let Some(allowed) = &self.allowed[column] else { return Ok(&sort_key[..depth]) };
+            let (least, greatest) = self.bounds(segment, column);
+            let (points, reader) = (allowed.points_within(least, greatest), &mut readers[column]);
+            self.stretches.swap(0, 1);
+            let [narrow, wide] = &mut self.stretches;
+            run.spend(wide.len() * points.map_or(1, <[_]>::len) * SEARCH_ROWS)?;
+            for rows in wide.drain(..) {
+                let exactly =
+                    points.into_iter().flatten().map(|&point| (Bound::Included(point), Bound::Included(point)));
+                for (low, high) in exactly.chain(points.is_none().then_some((allowed.low, allowed.high))) {
+                    narrow.extend(Some(reader.between(rows.clone(), low, high)?).filter(|found| !found.is_empty()));
+                }
+            }
+            if points.is_none() {
+                return Ok(&sort_key[..=depth]);
+            }
+        }
+        Ok(sort_key)
+    }
+}
+
+fn read(reader: &mut ColumnReader, rows: &[u32], out: &mut Vec<Value>, run: &mut Run) -> Result<()> {
+    if !reader.holds_bytes() {
+        return reader.read(rows, out);
+    }
+    // Each is counted before the next is copied, since one may be very long.
+    rows.iter().try_for_each(|&row| {
+        let value = reader.value(row)?;
+        run.spend_on(&value).map(|()| out.push(value))
+    })
+}
