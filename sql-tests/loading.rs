@@ -147,6 +147,12 @@ fn columns_are_computed_from_fields(shape: Shape) {
         "3 7,9 2 NULL NULL 1970-01-01 02:00:03 NULL",
     ];
     assert_eq!(rows, expected);
+
+    site.sql("CREATE TABLE test.u (a STRING, b STRING, n BIGINT, m INT)");
+    let doublings: String = (1..=40).map(|step| format!(", t{step} = t{0} + t{0}", step - 1)).collect();
+    let once = format!("columns: x, y, a = uuid(), b = a, t0 = cast(x AS BIGINT){doublings}, n = t40, m = y");
+    assert_eq!(site.stream_load(&[&once], &["1\t\n"])["Message"], "OK");
+    assert_eq!(site.sql("SELECT a = b, n, m FROM test.u"), ["1 1099511627776 NULL"]);
 }
 
 fn a_computed_value_that_does_not_fit_is_a_bad_row(shape: Shape) {
@@ -167,6 +173,11 @@ fn a_computed_value_that_does_not_fit_is_a_bad_row(shape: Shape) {
         ("columns: a, b, k = a; SELECT 1", "syntax error"),
         ("columns: a, b, k = 1, k = 2", "column `k` is named twice"),
         ("columns: k, b, __op = 'delete'", "__op is not supported"),
+        ("columns: k, b, uvv = to_bitmap(b)", "Unknown column 'uvv' in the load's columns"),
+        ("columns: k, b, uv = to_bitmap(trim(b))", "line 2, column `uv`: value '-5' is not a valid whole number"),
+        ("columns: a, k, uv = to_bitmap(k)", "line 2, column `uv`: value '-5' is not a valid whole number"),
+        ("columns: a, b, k = year(concat('x', b))", "line 1, column `k`: value 'x5'"),
+        ("columns: a, b, k = sleep(3)", "sleep in a load's columns is not supported"),
         (&deep, "may nest 64 deep"),
     ];
     let body = ["1\t5\n2\t-5\n"];

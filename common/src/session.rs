@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
@@ -50,7 +51,7 @@ pub enum Outcome {
     },
     /// Each array has exactly its column's Arrow type. Dropping the stream cancels the query.
     Rows {
-        columns: Vec<ResultColumn>,
+        columns: Arc<[ResultColumn]>,
         batches: BoxStream<'static, Result<RecordBatch>>,
     },
 }

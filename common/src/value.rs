@@ -35,6 +35,7 @@ impl Value {
         Self::Bytes(text.into().into_bytes())
     }
 
+    #[inline]
     pub fn as_int(&self) -> Option<i128> {
         if let Self::Int(value) = self { Some(*value) } else { None }
     }
@@ -67,6 +68,9 @@ impl Value {
     pub fn repeat(&self, data_type: DataType, rows: usize) -> ArrayRef {
         match self {
             Self::Null => new_null_array(&data_type.arrow(), rows),
+            &Self::Int(value) if data_type.integer_range().is_some() => {
+                integer_array(data_type, std::iter::repeat_n(value, rows), None)
+            }
             value => array_of(data_type, std::iter::repeat_n(value, rows)),
         }
     }
@@ -134,8 +138,9 @@ pub fn array_of<'a>(data_type: DataType, values: impl Iterator<Item = &'a Value>
             Arc::new(bytes.map(|text| text.map(|text| String::from_utf8_lossy(text))).collect::<StringViewArray>())
         }
         _ => {
-            let nulls: NullBuffer = values.clone().map(|value| *value != Value::Null).collect();
-            integer_array(data_type, values.map(|value| value.as_int().unwrap_or(0)), Some(nulls))
+            let is_valid = values.clone().map(|value| !matches!(value, Value::Null));
+            let nulls = (!is_valid.clone().all(|is_valid| is_valid)).then(|| is_valid.collect());
+            integer_array(data_type, values.map(|value| value.as_int().unwrap_or(0)), nulls)
         }
     }
 }

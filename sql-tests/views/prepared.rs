@@ -18,6 +18,7 @@ fn kept_plans_stay_right(shape: Shape) {
     client
         .run("CREATE MATERIALIZED VIEW by_kind AS SELECT shop, kind, sum(amount) AS total FROM t GROUP BY shop, kind");
     placeholders_that_print_alike_stay_apart(&mut client);
+    a_statement_keeps_the_mode_that_it_was_prepared_in(&mut server.ports.client_in("test"));
     a_parameter_may_change_its_type(&mut client);
     a_parameter_decides_whether_a_filtered_view_answers(&mut client);
     a_binary_time_means_what_its_literal_means(&mut client);
@@ -31,6 +32,15 @@ fn placeholders_that_print_alike_stay_apart(client: &mut Client) {
     let sql = "SELECT sum(amount) + ?, sum(amount) + ? FROM t WHERE shop = ? OR shop = ?";
     assert_eq!(client.prepared_lines(sql, &[1, 1, 1, 1].map(Value::from)), ["19 19"]);
     assert_eq!(client.prepared_lines(sql, &[1, 2, 1, 2].map(Value::from)), ["119 120"]);
+}
+
+fn a_statement_keeps_the_mode_that_it_was_prepared_in(client: &mut Client) {
+    let sql = "SELECT shop || amount FROM t WHERE shop = 2";
+    assert_eq!(client.prepared_lines(sql, &[]), ["1"]);
+    client.run("SET sql_mode = 'PIPES_AS_CONCAT'");
+    // The driver may execute the statement that it prepared above.
+    client.prepared_lines(sql, &[]);
+    assert_eq!(client.lines(sql), ["2100"]);
 }
 
 fn a_parameter_may_change_its_type(client: &mut Client) {

@@ -56,7 +56,7 @@ def flexible(traffic: Sequence[int]) -> Draw:
     """`traffic` is the advertisers of some random events."""
 
     def draw(random: Random) -> Query:
-        groups = ", ".join(random.sample(DIMENSIONS, random.randint(1, 4)))
+        groups = ", ".join(sorted(random.sample(DIMENSIONS, random.randint(1, 4))))
         template = (
             f"SELECT {groups}, sum(impressions), sum(clicks), sum(cost) AS spend FROM {{by_day}} WHERE {SCOPE}"
             f" GROUP BY {groups} ORDER BY spend DESC, {groups} LIMIT 50"

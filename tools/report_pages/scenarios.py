@@ -84,6 +84,10 @@ def connections(bench: Workbench) -> None:
         server = server_of(staffa)
         measured = sysbench.measure(server, sysbench.dashboard(server), CONNECTIONS, bench.options.seconds)
         bench.figures.add_throughput(f"{CONNECTIONS:,} connections", measured, Share(BASE), 50)
+        # What sysbench and the kernel take by themselves.
+        with sysbench.replay(server, lambda _: Query("SELECT 1"), count=CONNECTIONS) as script:
+            measured = sysbench.measure(server, script, CONNECTIONS, bench.options.seconds)
+        bench.figures.add_throughput(f"{CONNECTIONS:,} connections, SELECT 1", measured)
 
 
 def tpch(bench: Workbench) -> None:

@@ -42,9 +42,9 @@ def dashboard(server: Server) -> Script:
 
 
 @contextmanager
-def replay(server: Server, draw: Draw, is_prepared: bool = False) -> Iterator[Script]:
+def replay(server: Server, draw: Draw, is_prepared: bool = False, count: int = REPLAYED_QUERIES) -> Iterator[Script]:
     with tempfile.NamedTemporaryFile("w") as file:
-        file.writelines(f"{query.on(server.tables).line()}\n" for query in sample(draw, REPLAYED_QUERIES))
+        file.writelines(f"{query.on(server.tables).line()}\n" for query in sample(draw, count))
         file.flush()
         yield [str(WORKLOADS / "replay.lua"), f"--queries={file.name}", f"--prepared={'on' if is_prepared else 'off'}"]
 

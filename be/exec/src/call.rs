@@ -42,6 +42,8 @@ pub enum Recipe {
     },
     /// The argument itself, of which the optimizer then knows nothing.
     Opaque { data_type: DataType, is_volatile: bool },
+    /// A condition with parameters. The optimizer would take two of them to have different values.
+    Sealed,
     /// The first argument, unless the second counts more than one row.
     OnlyRow(DataType),
     /// Stays on the node that has the token.
@@ -105,6 +107,7 @@ impl Settled {
                 is_volatile,
                 Box::new(move |arrays, rows| Ok(spread(arrays[0].clone(), data_type, rows))),
             ),
+            Recipe::Sealed => ("sealed", DataType::Boolean, false, Box::new(|arrays, _| Ok(arrays[0].clone()))),
             Recipe::OnlyRow(data_type) => ("only_row", data_type, false, Box::new(|arrays, _| only_row(arrays))),
             Recipe::Sleep(cancellation) => {
                 ("sleep", DataType::Boolean, true, Box::new(move |arrays, rows| sleep(&arrays[0], rows, &cancellation)))

@@ -27,6 +27,7 @@ use crate::relation::{Collector, Relation};
 use crate::scan::{KeySet, RuntimeFilter, RuntimeTest, Scanner, TopBound, plain_pipeline};
 use crate::sort::sorted_rows;
 use crate::top::Top;
+use crate::turns::Presence;
 use crate::vector::{Batch, Kind};
 
 type Slots = BTreeSet<Slot>;
@@ -59,7 +60,7 @@ fn run_on_backends(program: &Program, place: usize, execution: &Execution, emit:
 }
 
 pub fn run_here(program: &Program, execution: &Arc<Execution>, inputs: Option<&StockInputs>, emit: Emit) -> Result<()> {
-    let filter_memory = Charge::new(&execution.memory);
+    let (filter_memory, _presence) = (Charge::new(&execution.memory), Presence::new());
     let mut compiler = Compiler { program, execution, inputs, constants: HashMap::default(), filter_memory };
     for scalar in &program.scalars {
         let value = compiler.scalar(&scalar.plan, scalar.column)?;

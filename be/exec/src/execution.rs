@@ -20,7 +20,7 @@ use crate::explain::Profile;
 use crate::memory::MemoryBudget;
 use crate::plan::Program;
 use crate::scan::{Answer, Question};
-use crate::turns::{self, Membership, Payer};
+use crate::turns::{self, Membership, Payer, Seniority};
 
 /// One table as of the query's snapshot.
 #[derive(Clone, Serialize, Deserialize)]
@@ -88,6 +88,7 @@ pub struct Execution {
     /// The other nodes that run the program, if there are any.
     pub mesh: Option<Arc<Mesh>>,
     pub memory: Arc<MemoryBudget>,
+    pub seniority: Seniority,
     pub group: Option<Arc<Membership>>,
     pub cancellation: CancellationToken,
     /// Present under `EXPLAIN ANALYZE`.

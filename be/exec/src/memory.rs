@@ -105,10 +105,9 @@ impl MemoryBudget {
             Level::GroupQuery(group) => format!("the big_query_mem_limit of resource group '{group}'"),
             Level::Query => "query_mem_limit".to_owned(),
         };
-        Err(Error::new(
-            ErrorKind::OutOfMemory,
-            format!("the query needs more memory than {name} ({} MB)", full.own() >> 20),
-        ))
+        let limit =
+            if full.own() < 1 << 20 { format!("{} bytes", full.own()) } else { format!("{} MB", full.own() >> 20) };
+        Err(Error::new(ErrorKind::OutOfMemory, format!("the query needs more memory than {name} ({limit})")))
     }
 }
 

@@ -1,8 +1,9 @@
-//! Shares the cores between resource groups by weight.
+//! Shares the cores between resource groups by weight, and between too many queries by their order of arrival.
 //!
-//! While a query of some group runs on this node, a thread needs a turn to run pipelines, and there is one turn for
-//! each core. A group's account counts the time that its threads had turns, divided by its weight. Between batches a
-//! thread passes its turn on if a thread with a lower account waits. No turn stays unused while any thread waits.
+//! While a query of some group runs on this node, or more queries than it has cores, a thread needs a turn to run
+//! pipelines, and there is one turn for each core. A group's account counts the time that its threads had turns, divided
+//! by its weight. Between batches a thread passes its turn on if a thread with a lower account waits, or an older query
+//! of the same. No turn stays unused while any thread waits.
 //!
 //! A thread gives its turn back before it blocks. A turn also lapses, so one that is stuck anywhere else holds up nobody.
 
@@ -20,6 +21,9 @@ use crate::workers::thread_count;
 
 /// How long a thread runs before it looks who waits.
 const TURN: Duration = Duration::from_millis(2);
+/// For so many turns a query keeps its place in line. Many short queries then end one by one, each sooner than if all
+/// shared the cores to the last. After that it goes to the back each time, so that a long one holds up no other.
+const SENIOR_TURNS: usize = 16;
 const LAPSE: Duration = Duration::from_millis(100);
 /// How much running time an account may be ahead of the lowest busy one. What a group took while others had no use
 /// for it is not held against it.
@@ -29,6 +33,7 @@ const KEPT_ACCOUNTS: usize = 1024;
 
 /// The queries on this node that are in a group.
 static GROUPED: AtomicUsize = AtomicUsize::new(0);
+static PROGRAMS: AtomicUsize = AtomicUsize::new(0);
 static UNGROUPED: AtomicU64 = AtomicU64::new(0);
 static ACCOUNTS: Mutex<BTreeMap<String, Arc<AtomicU64>>> = Mutex::new(BTreeMap::new());
 static CORES: Mutex<Cores> = Mutex::new(Cores { running: Vec::new(), waiting: Vec::new(), floor: 0, tickets: 0 });
@@ -59,6 +64,34 @@ impl Membership {
 impl Drop for Membership {
     fn drop(&mut self) {
         GROUPED.fetch_sub(1, Relaxed);
+    }
+}
+
+/// When a query came, and how many turns it has had.
+pub struct Seniority {
+    began: Instant,
+    turns: AtomicUsize,
+}
+
+impl Default for Seniority {
+    fn default() -> Self {
+        Self { began: Instant::now(), turns: AtomicUsize::new(0) }
+    }
+}
+
+/// Counts a program that runs on this node.
+pub struct Presence(());
+
+impl Presence {
+    pub fn new() -> Self {
+        PROGRAMS.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        PROGRAMS.fetch_sub(1, Relaxed);
     }
 }
 
@@ -117,7 +150,8 @@ impl Cores {
     /// Gives the free turns to the lowest accounts, and among equals to those that waited longest.
     fn deal(&mut self) {
         while self.running.len() < thread_count()
-            && let Some(next) = (0..self.waiting.len()).min_by_key(|&place| self.waiting[place].payer.used())
+            && let Some(next) = (0..self.waiting.len())
+                .min_by_key(|&place| (self.waiting[place].payer.used(), self.waiting[place].since))
         {
             let claim = self.waiting.remove(next);
             claim.wake.notify_one();
@@ -127,7 +161,7 @@ impl Cores {
 }
 
 pub fn are_in_force() -> bool {
-    GROUPED.load(Relaxed) > 0
+    GROUPED.load(Relaxed) > 0 || PROGRAMS.load(Relaxed) > thread_count()
 }
 
 /// Called between pieces of work. Returns once this thread may go on, or its query is cancelled.
@@ -146,7 +180,9 @@ fn wait_in_line(execution: &Execution) {
     payer.account().fetch_max(cores.floor, Relaxed);
     cores.tickets += 1;
     let ticket = cores.tickets;
-    cores.waiting.push(Claim { ticket, payer, since: Instant::now(), wake: wake.clone() });
+    let Seniority { began, turns } = &execution.seniority;
+    let since = if turns.fetch_add(1, Relaxed) < SENIOR_TURNS { *began } else { Instant::now() };
+    cores.waiting.push(Claim { ticket, payer, since, wake: wake.clone() });
     loop {
         cores.end(|claim| claim.since.elapsed() >= LAPSE);
         cores.deal();

@@ -13,12 +13,16 @@ pub(crate) const BINARY: DataType = Varbinary(MAX_STRING_BYTES);
 /// Text that is tested for equality with an exact number keeps this many more decimals than the number has.
 const TEXT_EXTRA_SCALE: u8 = 9;
 
-/// An implicit conversion. As in `CAST`, bad text gives NULL; but a number too large for a decimal is an error.
+/// An implicit conversion. As in `CAST`, bad text gives NULL; but a number too large for a decimal is an error, and
+/// so is a whole decimal too large for an integer.
 pub fn coerce(array: &ArrayRef, to: DataType, zone: TimeZone) -> Result<ArrayRef> {
+    let must_fit = |from: DataType| match to {
+        Decimal { .. } => from.is_numeric(),
+        _ => to.is_integer() && matches!(from, Decimal { scale: 0, .. }),
+    };
     if *array.data_type() == to.arrow() {
         Ok(array.clone())
-    } else if matches!(to, Decimal { .. }) && DataType::from_arrow(array.data_type()).is_some_and(DataType::is_numeric)
-    {
+    } else if DataType::from_arrow(array.data_type()).is_some_and(must_fit) {
         cast_exact(array, to)?.map_err(|misfit| {
             Error::new(ErrorKind::Overflow, format!("overflow: value {} {}", misfit.value, misfit.reason))
         })

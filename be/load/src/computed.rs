@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, new_null_array};
-use arrow::compute::concat;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
+use arrow::compute::{concat, nullif};
 use staffa_common::cast::cast_exact_in;
 use staffa_common::schema::Column;
 use staffa_common::time_zone::TimeZone;
 use staffa_common::value::byte_views;
-use staffa_common::{Error, Result};
+use staffa_common::{DataType, Error, Result};
 
 use crate::cells::show;
 use crate::rows::Verdicts;
@@ -29,55 +29,54 @@ pub struct Expressions {
     pub bind: Bind,
 }
 
-/// Takes an array for each field, and the number of rows.
+/// Takes an array for each field and each earlier assignment, and the number of rows.
 pub type Evaluate = Box<dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync>;
 
 pub struct Computation {
-    /// The fields whose arrays it looks at.
+    pub data_type: DataType,
+    /// The places of the arrays that it looks at.
     pub reads: Vec<usize>,
     pub evaluate: Evaluate,
     pub readings: Vec<Reading>,
 }
 
-/// A text field that an expression reads as something else. A query would let bad text pass as NULL; a load must not.
+/// A call that may be unable to read a value. A query would let that pass as NULL; a load must not.
 pub struct Reading {
-    pub field: usize,
     /// Completes "value X ...".
     pub complaint: String,
-    /// Gives NULL for text that does not fit.
-    pub evaluate: Evaluate,
+    /// Gives the value as text where the call could not read it, and else NULL.
+    pub unread: Evaluate,
 }
 
 impl Computation {
-    pub(crate) fn run(
-        &self,
-        fields: &[ArrayRef],
-        column: &Column,
-        zone: TimeZone,
-        verdicts: &mut Verdicts,
-    ) -> Result<ArrayRef> {
+    /// What goes wrong is charged to `column`.
+    pub(crate) fn run(&self, values: &[ArrayRef], column: &Column, verdicts: &mut Verdicts) -> Result<ArrayRef> {
         let rows = verdicts.rows();
-        for Reading { field, complaint, evaluate } in &self.readings {
+        for Reading { complaint, unread } in &self.readings {
             // An error is reported below, with its row.
-            let Some(nulls) = evaluate(fields, rows).ok().and_then(|read| read.logical_nulls()) else { continue };
-            let texts = byte_views(&fields[*field]);
-            for row in (!nulls.inner()).set_indices() {
-                if texts.is_valid(row) && !texts.value(row).trim_ascii().is_empty() {
-                    verdicts.misfit(row, column, || format!("value {} {complaint}", show(texts.value(row))));
+            let Ok(texts) = unread(values, rows).map(|texts| byte_views(&texts)) else { continue };
+            for (row, text) in texts.iter().enumerate().filter_map(|(row, text)| Some((row, text?))) {
+                if !text.trim_ascii().is_empty() {
+                    verdicts.misfit(row, column, || format!("value {} {complaint}", show(text)));
                 }
             }
         }
-        if let Ok(values) = (self.evaluate)(fields, rows) {
-            return assign(&values, column, zone, verdicts);
-        }
         // An error does not say which row raised it.
-        row_by_row(rows, column, verdicts, |row| {
-            let slice = |field: &ArrayRef| field.slice(row, 1);
-            match (self.evaluate)(&fields.iter().map(slice).collect::<Vec<_>>(), 1) {
-                Ok(value) => assign_one(&value, column, zone),
-                Err(error) => Ok(Err(error.message)),
-            }
+        (self.evaluate)(values, rows).or_else(|_| {
+            row_by_row(rows, &Column { data_type: self.data_type, ..column.clone() }, verdicts, |row| {
+                let slice = |value: &ArrayRef| value.slice(row, 1);
+                Ok((self.evaluate)(&values.iter().map(slice).collect::<Vec<_>>(), 1).map_err(|error| error.message))
+            })
         })
+    }
+}
+
+/// Blank text is NULL in a column that holds no text, as an empty field is.
+pub(crate) fn without_blanks(values: &ArrayRef, column: &Column) -> Result<ArrayRef> {
+    let holds_any_text = matches!(column.data_type, DataType::Char(_) | DataType::Varchar(_) | DataType::Varbinary(_));
+    match values.as_string_view_opt().filter(|_| !holds_any_text) {
+        Some(texts) => Ok(nullif(values, &BooleanArray::from_unary(texts, |text| text.trim_ascii().is_empty()))?),
+        None => Ok(values.clone()),
     }
 }
 

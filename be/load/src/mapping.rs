@@ -1,15 +1,16 @@
 //! How the fields of an input fill the columns of a table.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray};
 use staffa_common::ids::ColumnId;
 use staffa_common::schema::{Column, TableSchema};
 use staffa_common::time_zone::TimeZone;
-use staffa_common::{DataType, Error, Result, Value};
+use staffa_common::{DataType, Error, ErrorKind, Result, Value};
 
 use crate::cells::show;
-use crate::computed::{Assignment, Computation};
+use crate::computed::{Assignment, Computation, assign, without_blanks};
 use crate::json::refuse_operation;
 use crate::reader::ReadOptions;
 use crate::rows::{Rows, Verdicts};
@@ -18,7 +19,8 @@ pub(crate) const MISSING: &str = "no value is given, but the column is NOT NULL 
 
 enum Source {
     Field(usize),
-    Computed(Computation),
+    /// The assignment at this place.
+    Computed(usize),
     Default(Value),
 }
 
@@ -28,6 +30,8 @@ pub(crate) struct Mapping {
     pub fields: Vec<Column>,
     /// The fields that something needs, those of columns first and in the table's order.
     pub needed: Vec<usize>,
+    /// One for each assignment, with the column that it fills or stands for.
+    computations: Vec<(Computation, Column)>,
     /// One for each column.
     sources: Vec<Source>,
     pub local_now_micros: i64,
@@ -57,12 +61,17 @@ impl Mapping {
                 None => refuse_operation(name).map(|()| Column::new(ColumnId(0), name, scratch_type(field)))?,
             });
         }
-        if let Some(expressions) = &options.expressions {
-            assignments.iter().try_for_each(|assignment| refuse_operation(&assignment.name))?;
-            let computations = (expressions.bind)(&fields, assignments)?;
-            for ((Assignment { name, .. }, column), computation) in assignments.iter().zip(computed).zip(computations) {
-                column.map(|column| fill(column, name, Source::Computed(computation))).transpose()?;
-            }
+        assignments.iter().try_for_each(|assignment| refuse_operation(&assignment.name))?;
+        let bound = options.expressions.as_ref().map_or(Ok(Vec::new()), |own| (own.bind)(&fields, assignments))?;
+        let read: BTreeSet<usize> = bound.iter().flat_map(|own| own.reads.iter().copied()).collect();
+        let mut computations = Vec::new();
+        for (place, (Assignment { name, .. }, computation)) in assignments.iter().zip(bound).enumerate() {
+            let column = match computed[place] {
+                Some(column) => fill(column, name, Source::Computed(place)).map(|()| schema.columns[column].clone())?,
+                None if read.contains(&(fields.len() + place)) => Column::new(ColumnId(0), name, computation.data_type),
+                None => return Err(unknown_column(name)),
+            };
+            computations.push((computation, column));
         }
         if sources.iter().all(Option::is_none) {
             let names = show(names.join(", ").as_bytes());
@@ -74,8 +83,11 @@ impl Mapping {
             check_source(source, column).map_err(|reason| Error::invalid(format!("column `{}`: {reason}", column.name)))
         };
         let sources: Vec<Source> = sources.into_iter().zip(&schema.columns).map(settle).collect::<Result<_>>()?;
+        let of_column = |source: &Source| if let Source::Field(field) = source { Some(*field) } else { None };
+        let mut needed: Vec<usize> = sources.iter().filter_map(of_column).collect();
+        needed.extend(Vec::from_iter(read.range(..fields.len()).filter(|field| !needed.contains(field))));
         let (strict, zone) = (options.strict, options.zone);
-        Ok(Self { schema, fields, needed: needed_fields(&sources), sources, local_now_micros, strict, zone })
+        Ok(Self { schema, fields, needed, computations, sources, local_now_micros, strict, zone })
     }
 
     /// `read` converts one field to the type that it has in `fields`.
@@ -89,9 +101,14 @@ impl Mapping {
         for &field in &self.needed {
             fields[field] = read(field, &mut verdicts)?;
         }
+        for (computation, column) in &self.computations {
+            fields.push(computation.run(&fields, column, &mut verdicts)?);
+        }
         let array = |(source, column): (&Source, &Column)| match source {
             Source::Field(field) => Ok(fields[*field].clone()),
-            Source::Computed(computation) => computation.run(&fields, column, self.zone, &mut verdicts),
+            Source::Computed(place) => {
+                assign(&without_blanks(&fields[self.fields.len() + place], column)?, column, self.zone, &mut verdicts)
+            }
             Source::Default(value) => Ok(value.repeat(column.data_type, rows)),
         };
         let arrays = self.sources.iter().zip(&self.schema.columns).map(array).collect::<Result<_>>()?;
@@ -109,13 +126,6 @@ fn check_source(source: Option<Source>, Column { name, data_type, .. }: &Column)
     Err(format!("a {data_type} cannot be read from a field; write {name} = {builder}(field) in the header columns"))
 }
 
-fn needed_fields(sources: &[Source]) -> Vec<usize> {
-    let of_column = |source: &Source| if let Source::Field(field) = source { Some(*field) } else { None };
-    let mut needed: Vec<usize> = sources.iter().filter_map(of_column).collect();
-    for source in sources {
-        let Source::Computed(computation) = source else { continue };
-        let unlisted: Vec<usize> = computation.reads.iter().copied().filter(|field| !needed.contains(field)).collect();
-        needed.extend(unlisted);
-    }
-    needed
+pub(crate) fn unknown_column(name: &str) -> Error {
+    Error::new(ErrorKind::UnknownColumn, format!("Unknown column '{name}' in the load's columns"))
 }

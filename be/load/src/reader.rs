@@ -14,8 +14,8 @@ use crate::compression::{Compression, decompress};
 use crate::computed::Expressions;
 use crate::convert::{NullText, convert};
 use crate::csv::{CsvCutter, Dialect, NULL_TEXT, Splitter};
-use crate::json::{JsonCutter, Keys, refuse_operation};
-use crate::mapping::Mapping;
+use crate::json::{JsonCutter, Keys};
+use crate::mapping::{Mapping, unknown_column};
 use crate::parallel::map_in_order;
 use crate::parquet_file::ParquetFile;
 use crate::rows::Rows;
@@ -131,14 +131,15 @@ fn read_json<'a>(
     options: ReadOptions,
 ) -> Result<Batches<'a>> {
     let names = options.columns.clone().unwrap_or_else(|| column_names(&schema));
-    // With no expression to read it, a key that is no column's can only be a slip.
-    if let Some(name) = names.iter().find(|name| options.expressions.is_none() && schema.position_named(name).is_none())
-    {
-        refuse_operation(name)?;
-        return Err(Error::new(ErrorKind::UnknownColumn, format!("Unknown column '{name}' in the load's columns")));
-    }
     let chunks = Chunks::new(input, cutter, options.chunk_bytes, rows_per_chunk(names.len().max(schema.columns.len())));
     let mapping = Mapping::new(schema, &names, |_| DataType::STRING, &options)?;
+    // With no expression to read it, a key that is no column's can only be a slip.
+    let is_idle = |&(field, name): &(usize, &String)| {
+        !mapping.needed.contains(&field) && mapping.schema.position_named(name).is_none()
+    };
+    if let Some((_, name)) = names.iter().enumerate().find(is_idle) {
+        return Err(unknown_column(name));
+    }
     let keys = Keys::of(mapping.fields.iter());
     Ok(Box::new(map_in_order(chunks, move |chunk| {
         convert(&mapping, keys.clone().split(chunk)?, NullText { text: options.null_text.as_deref(), in_quotes: true })

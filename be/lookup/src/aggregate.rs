@@ -50,6 +50,11 @@ fn group(rows: &Rows, keys: &[usize]) -> (Vec<usize>, Vec<usize>) {
     let are_equal =
         |left: usize, right: usize| keys.iter().all(|&key| rows.columns[key][left] == rows.columns[key][right]);
     for row in 0..rows.count {
+        // Rows often come sorted by their keys.
+        if let Some(&group) = group_of.last().filter(|_| are_equal(row - 1, row)) {
+            group_of.push(group);
+            continue;
+        }
         let hash = rows.hash(&hasher, keys.iter().copied(), row);
         let entry = table.entry(hash, |&(_, group)| are_equal(firsts[group], row), |&(hash, _)| hash);
         let &(_, group) = entry.or_insert((hash, firsts.len())).get();

@@ -33,7 +33,8 @@ pub enum Step {
         keys: Vec<usize>,
         totals: Vec<Total>,
     },
-    Sort(Box<Step>, Vec<Order>),
+    /// Gives at most so many rows.
+    Sort(Box<Step>, Vec<Order>, usize),
     Limit {
         input: Box<Step>,
         skip: usize,

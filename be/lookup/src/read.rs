@@ -14,6 +14,8 @@ use crate::run::Run;
 
 /// A search, or a look at a bucket, takes as long as reading so many rows.
 const SEARCH_ROWS: usize = 4;
+/// A row of more columns counts for more.
+const ROW_COLUMNS: usize = 3;
 
 /// The values that a column's tests let through.
 struct Allowed<'a> {
@@ -100,20 +102,23 @@ impl Lookup {
 struct Search<'a> {
     lookup: &'a Lookup,
     allowed: Vec<Option<Allowed<'a>>>,
-    found: Rows,
     /// Kept between parts, to save allocations.
     stretches: [Vec<Range<u32>>; 2],
+}
+
+/// The rows of one part that its sort key finds.
+struct Found<'a> {
+    readers: Vec<ColumnReader<'a>>,
     rows: Vec<u32>,
+    /// The columns whose tests they are known to pass.
+    searched: &'a [usize],
 }
 
 impl Run<'_> {
     pub(crate) fn read(&mut self, place: usize, joined: &[&[Value]]) -> Result<Rows> {
-        const USUAL_ROWS: usize = 128;
         let lookup = &self.query.lookups[place];
-        let columns = lookup.given.iter().map(|_| Vec::with_capacity(USUAL_ROWS)).collect();
-        let (allowed, found) = (lookup.allowed(self.parameters, Some(joined)), Rows { count: 0, columns });
         let mut search =
-            Search { lookup, allowed, found, stretches: Default::default(), rows: Vec::with_capacity(USUAL_ROWS) };
+            Search { lookup, allowed: lookup.allowed(self.parameters, Some(joined)), stretches: Default::default() };
         let mut buckets = lookup.buckets_for(&search.allowed);
         // A frontend names only these to a backend.
         if !joined.is_empty() {
@@ -121,50 +126,63 @@ impl Run<'_> {
             buckets.retain(|bucket| reach.binary_search(bucket).is_ok());
         }
         self.spend(buckets.len() * SEARCH_ROWS)?;
-        for bucket in buckets {
-            let shard = (self.shards)(place, bucket)?;
+        let shards = buckets.into_iter().map(|bucket| (self.shards)(place, bucket)).collect::<Result<Vec<_>>>()?;
+        // All are found before any is read, so that a query which is not small has wasted little.
+        let mut finds = Vec::new();
+        for shard in &shards {
             self.spend(shard.parts.len() / SEARCH_ROWS)?;
-            shard.parts.iter().try_for_each(|part| search.add(part, self))?;
+            for part in &shard.parts {
+                finds.extend(search.find(part, self)?);
+            }
         }
-        Ok(search.found)
+        let most_rows = finds.iter().map(|found| found.rows.len()).sum();
+        let mut rows = Rows { count: 0, columns: lookup.given.iter().map(|_| Vec::with_capacity(most_rows)).collect() };
+        finds.into_iter().try_for_each(|found| search.add(found, &mut rows, self)).map(|()| rows)
     }
 }
 
 impl<'a> Search<'a> {
-    fn add(&mut self, part: &Part, run: &mut Run) -> Result<()> {
+    fn find<'p>(&mut self, part: &'p Part, run: &mut Run) -> Result<Option<Found<'p>>>
+    where
+        'a: 'p,
+    {
         let (lookup, segment) = (self.lookup, &*part.segment);
         if !(0..lookup.columns.len()).all(|column| self.may_hold(segment, column)) {
-            return Ok(());
+            return Ok(None);
         }
         let mut readers: Vec<_> = lookup.columns.iter().map(|column| segment.reader(column, run.may_block)).collect();
-        let searched = self.search(segment, &mut readers, run)?;
+        let (searched, mut rows) = (self.search(segment, &mut readers, run)?, Vec::new());
         let is_live = |row: &u32| part.deleted.as_ref().is_none_or(|deleted| !deleted.contains(*row));
-        self.rows.clear();
-        for stretch in self.stretches[0].drain(..) {
+        for mut stretch in self.stretches[0].drain(..) {
             let Some(enough) = lookup.enough else {
-                run.spend(stretch.len())?;
-                self.rows.extend(stretch.filter(is_live));
+                run.spend(stretch.len() * lookup.columns.len().max(ROW_COLUMNS) / ROW_COLUMNS)?;
+                rows.reserve(stretch.len());
+                rows.extend(stretch.filter(is_live));
                 continue;
             };
-            let (start, mut stretch) = (self.rows.len(), stretch);
-            while self.rows.len() - start < enough.rows
+            let start = rows.len();
+            while rows.len() - start < enough.rows
                 && let Some(row) = if enough.from_end { stretch.next_back() } else { stretch.next() }
             {
                 run.spend(1)?;
-                self.rows.extend(Some(row).filter(is_live));
+                rows.extend(Some(row).filter(is_live));
             }
-            self.rows[start..].sort_unstable();
+            rows[start..].sort_unstable();
         }
+        Ok((!rows.is_empty()).then_some(Found { readers, rows, searched }))
+    }
+
+    fn add(&self, Found { mut readers, mut rows, searched }: Found, out: &mut Rows, run: &mut Run) -> Result<()> {
         let mut values = Vec::new();
         for (column, allowed) in self.allowed.iter().enumerate().filter(|(column, _)| !searched.contains(column)) {
             let Some(allowed) = allowed else { continue };
-            read(&mut readers[column], &self.rows, &mut values, run)?;
+            readers[column].read(&rows, &mut values, |bytes| run.spend_on_text(bytes))?;
             let mut values = values.drain(..);
-            self.rows.retain(|_| values.next().is_some_and(|value| allowed.has(&value)));
+            rows.retain(|_| values.next().is_some_and(|value| allowed.has(&value)));
         }
-        self.found.count += self.rows.len();
-        let mut given = lookup.given.iter().zip(&mut self.found.columns);
-        given.try_for_each(|(&column, out)| read(&mut readers[column], &self.rows, out, run))
+        out.count += rows.len();
+        let mut given = self.lookup.given.iter().zip(&mut out.columns);
+        given.try_for_each(|(&column, out)| readers[column].read(&rows, out, |bytes| run.spend_on_text(bytes)))
     }
 
     /// The least and greatest value that is not NULL, or looser bounds.
@@ -210,15 +228,4 @@ impl<'a> Search<'a> {
         }
         Ok(sort_key)
     }
-}
-
-fn read(reader: &mut ColumnReader, rows: &[u32], out: &mut Vec<Value>, run: &mut Run) -> Result<()> {
-    if !reader.holds_bytes() {
-        return reader.read(rows, out);
-    }
-    // Each is counted before the next is copied, since one may be very long.
-    rows.iter().try_for_each(|&row| {
-        let value = reader.value(row)?;
-        run.spend_on(&value).map(|()| out.push(value))
-    })
 }

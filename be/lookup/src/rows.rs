@@ -33,7 +33,7 @@ impl Rows {
         Self { count: rows.len(), ..self }
     }
 
-    pub(crate) fn sorted(self, keys: &[Order]) -> Self {
+    pub(crate) fn sorted(self, keys: &[Order], wanted: usize) -> Self {
         let by = |key: &Order, left: u32, right: u32| {
             let column = &self.columns[key.column];
             match (&column[left as usize], &column[right as usize]) {
@@ -47,9 +47,14 @@ impl Rows {
             }
         };
         let mut order: Vec<u32> = (0..self.count as u32).collect();
-        order.sort_by(|&left, &right| {
-            keys.iter().map(|key| by(key, left, right)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-        });
+        let in_order = |&left: &u32, &right: &u32| {
+            keys.iter().map(|key| by(key, left, right)).find(|order| order.is_ne()).unwrap_or(left.cmp(&right))
+        };
+        if wanted < order.len() {
+            order.select_nth_unstable_by(wanted, in_order);
+            order.truncate(wanted);
+        }
+        order.sort_unstable_by(in_order);
         self.keep(&order)
     }
 

@@ -39,8 +39,12 @@ impl Run<'_> {
         self.rows_left.checked_sub(rows).map(|left| self.rows_left = left).ok_or_else(outgrown)
     }
 
+    pub fn spend_on_text(&mut self, bytes: usize) -> Result<()> {
+        self.spend(bytes / ROW_BYTES)
+    }
+
     pub fn spend_on(&mut self, value: &Value) -> Result<()> {
-        if let Value::Bytes(bytes) = value { self.spend(bytes.len() / ROW_BYTES) } else { Ok(()) }
+        if let Value::Bytes(bytes) = value { self.spend_on_text(bytes.len()) } else { Ok(()) }
     }
 
     /// `joined` has the values of each key of the join above, if this is its second side.
@@ -60,7 +64,7 @@ impl Run<'_> {
                 self.project(rows, outputs)?
             }
             Step::Aggregate { input, keys, totals } => aggregate(self.step(input, joined)?, keys, totals)?,
-            Step::Sort(input, keys) => self.step(input, joined)?.sorted(keys),
+            Step::Sort(input, keys, wanted) => self.step(input, joined)?.sorted(keys, *wanted),
             &Step::Limit { ref input, skip, fetch } => {
                 let mut rows = self.step(input, joined)?;
                 let end = rows.count.min(skip.saturating_add(fetch.unwrap_or(usize::MAX)));
@@ -107,6 +111,11 @@ impl Run<'_> {
     }
 
     fn compute(&mut self, computed: &Computed, rows: &Rows) -> Result<Vec<Value>> {
+        for (input, _) in &computed.inputs {
+            if let Input::Parameter(parameter) = *input {
+                self.spend_on_copies(&self.parameters[parameter], rows.count)?;
+            }
+        }
         let array = |&(input, data_type): &(Input, _)| match input {
             Input::Column(column) => array_of(data_type, rows.columns[column].iter()),
             Input::Parameter(parameter) => self.parameters[parameter].repeat(data_type, rows.count),

@@ -227,6 +227,10 @@ impl Block<'_> {
 /// Appends the packed form of `values` to `words`.
 pub(crate) fn encode_block(values: &[i64], scratch: &mut Scratch, words: &mut Vec<u64>) -> BlockHeader {
     let (min, max) = values.iter().fold((i64::MAX, i64::MIN), |(min, max), &value| (min.min(value), max.max(value)));
+    if min == max {
+        let (offset, rows) = (words.len() as u32, values.len() as u16);
+        return BlockHeader { min, max, base: min, step: 1, slope: 0, offset, rows, width: 0 };
+    }
     let step = common_step(values, min);
     let units = &mut scratch.0[..values.len()];
     let slots = units.iter_mut().zip(values);

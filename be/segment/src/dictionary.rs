@@ -18,8 +18,8 @@ use crate::block::Scratch;
 use crate::codes::Entries;
 use crate::page::{PAGE_ROWS, Page};
 
-/// Below this, a symbol table costs more than it saves.
-const FSST_MIN_BYTES: usize = 4096;
+/// Below this, finding the symbols takes longer than all the rest of a small load.
+const FSST_MIN_BYTES: usize = 64 << 10;
 const FSST_SYMBOLS: usize = 255;
 
 pub struct Dictionary {

@@ -38,6 +38,7 @@ impl Page {
         (0..self.blocks).map(|index| self.header(index))
     }
 
+    #[inline]
     fn header(&self, index: usize) -> BlockHeader {
         BlockHeader::from_words(self.words.as_chunks().0[..self.blocks][index])
     }

@@ -35,10 +35,6 @@ impl Segment {
 }
 
 impl<'a> ColumnReader<'a> {
-    pub fn holds_bytes(&self) -> bool {
-        self.meta.map_or(matches!(self.column.backfill, Value::Bytes(_)), |meta| meta.dictionary.is_some())
-    }
-
     pub fn value(&mut self, row: u32) -> Result<Value> {
         let Some(meta) = self.meta else { return Ok(self.column.backfill.clone()) };
         if self.is_null(meta, row)? {
@@ -55,16 +51,42 @@ impl<'a> ColumnReader<'a> {
         })
     }
 
-    /// Appends the values at `rows`, which must rise.
-    pub fn read(&mut self, rows: &[u32], out: &mut Vec<Value>) -> Result<()> {
-        let Some(meta) = self.plain_integers() else {
-            return rows.iter().try_for_each(|&row| self.value(row).map(|value| out.push(value)));
-        };
+    /// Appends the values at `rows`, which must rise. `afford` is first told how many bytes of text they hold.
+    pub fn read(&mut self, rows: &[u32], out: &mut Vec<Value>, afford: impl FnOnce(usize) -> Result<()>) -> Result<()> {
+        let start = out.len();
         out.reserve(rows.len());
+        let Some(meta) = self.meta else {
+            afford(if let Value::Bytes(bytes) = &self.column.backfill { bytes.len() * rows.len() } else { 0 })?;
+            out.resize(start + rows.len(), self.column.backfill.clone());
+            return Ok(());
+        };
+        if meta.dictionary.is_some() {
+            let mut codes = Vec::with_capacity(rows.len());
+            self.each(meta, Stream::Values, rows, |code| codes.push(code as usize))?;
+            let texts = self.dictionary(meta)?.values();
+            afford(codes.iter().map(|&code| texts.value(code).len()).sum())?;
+            out.extend(codes.into_iter().map(|code| Value::Bytes(texts.value(code).to_vec())));
+        } else if self.column.data_type.is_float() || !meta.pages(Stream::High).is_empty() {
+            return rows.iter().try_for_each(|&row| self.value(row).map(|value| out.push(value)));
+        } else if let (Value::Int(only), true) = (&meta.summary.min, meta.summary.min == meta.summary.max) {
+            out.resize_with(start + rows.len(), || Value::Int(*only));
+        } else {
+            self.each(meta, Stream::Values, rows, |value| out.push(Value::Int(value.into())))?;
+        }
+        if meta.summary.nulls > 0 {
+            let mut values = out[start..].iter_mut();
+            let blank =
+                |is_valid| values.next().filter(|_| is_valid == 0).into_iter().for_each(|own| *own = Value::Null);
+            self.each(meta, Stream::Validity, rows, blank)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn each(&mut self, meta: &ColumnMeta, stream: Stream, rows: &[u32], mut take: impl FnMut(i64)) -> Result<()> {
         for rows in rows.chunk_by(|left, right| left / BLOCK_ROWS as u32 == right / BLOCK_ROWS as u32) {
             let first = rows[0] as usize;
-            let block = self.page(meta, Stream::Values, first / PAGE_ROWS)?.block(first % PAGE_ROWS / BLOCK_ROWS);
-            block.each(rows, |value| out.push(Value::Int(value.into())));
+            self.page(meta, stream, first / PAGE_ROWS)?.block(first % PAGE_ROWS / BLOCK_ROWS).each(rows, &mut take);
         }
         Ok(())
     }
@@ -93,6 +115,12 @@ impl<'a> ColumnReader<'a> {
             Bound::Included(high) => (high, Ordering::Equal),
             Bound::Excluded(high) => (high, Ordering::Less),
         };
+        if self.plain_integers().is_some_and(|meta| meta.summary.max.cmp(high) <= passed) {
+            return Ok(start..rows.end);
+        }
+        if start == rows.end || self.compare(start, high)? > passed {
+            return Ok(start..start);
+        }
         // The end is most often near, so steps double until they pass it.
         let (mut near, mut step) = (start, 16);
         while near + step < rows.end && self.compare(near + step, high)? <= passed {
@@ -119,6 +147,10 @@ impl<'a> ColumnReader<'a> {
         mut rows: Range<u32>,
         is_passed: impl Fn(i64) -> bool,
     ) -> Result<u32> {
+        let (least, greatest) = (meta.summary.min.as_int().unwrap_or(0), meta.summary.max.as_int().unwrap_or(0));
+        if !is_passed(least as i64) || is_passed(greatest as i64) {
+            return Ok(if is_passed(least as i64) { rows.end } else { rows.start });
+        }
         // Zone maps are in order only if the column sorts the whole segment.
         if rows == (0..self.segment.rows()) {
             let index = meta.pages(Stream::Values).partition_point(|page| is_passed(page.max));
@@ -131,8 +163,18 @@ impl<'a> ColumnReader<'a> {
         }
         while !rows.is_empty() {
             let middle = rows.start.midpoint(rows.end);
-            let is_passed = is_passed(self.stored(meta, Stream::Values, middle)?);
-            rows = if is_passed { middle + 1..rows.end } else { rows.start..middle };
+            let first = middle - middle % BLOCK_ROWS as u32;
+            let block = self.page(meta, Stream::Values, first as usize / PAGE_ROWS)?;
+            let block = block.block(first as usize % PAGE_ROWS / BLOCK_ROWS);
+            // The search goes on in this block for as long as it can.
+            while let middle = rows.start.midpoint(rows.end)
+                && !rows.is_empty()
+                && middle.wrapping_sub(first) < BLOCK_ROWS as u32
+            {
+                block.each(&[middle], |value| {
+                    rows = if is_passed(value) { middle + 1..rows.end } else { rows.start..middle }
+                });
+            }
         }
         Ok(rows.start)
     }
@@ -151,11 +193,14 @@ impl<'a> ColumnReader<'a> {
 
     fn bytes(&mut self, meta: &ColumnMeta, row: u32) -> Result<&[u8]> {
         let code = self.stored(meta, Stream::Values, row)?;
-        let dictionary = match &mut self.dictionary {
+        Ok(self.dictionary(meta)?.values().value(code as usize))
+    }
+
+    fn dictionary(&mut self, meta: &ColumnMeta) -> Result<&Dictionary> {
+        Ok(match &mut self.dictionary {
             Some(dictionary) => dictionary,
             none => none.insert(self.segment.fetch_dictionary(meta, self.caching)?),
-        };
-        Ok(dictionary.values().value(code as usize))
+        })
     }
 
     #[inline]

@@ -15,9 +15,21 @@ impl Default for DistinctSketch {
 }
 
 impl DistinctSketch {
-    pub(crate) fn of_integers(values: &[i64]) -> Self {
+    /// `values` lie from `least` to `greatest`.
+    pub(crate) fn of_integers(values: &[i64], least: i64, greatest: i64) -> Self {
+        let span = greatest.abs_diff(least);
+        if span >= values.len() as u64 / 4 {
+            return Self::of_each(values.iter().copied());
+        }
+        // Few enough to be marked, and then hashed once each.
+        let mut is_present = vec![span == 0; span as usize + 1];
+        values.iter().take_while(|_| span > 0).for_each(|value| is_present[value.abs_diff(least) as usize] = true);
+        Self::of_each((least..=greatest).zip(is_present).filter(|(_, is_present)| *is_present).map(|(value, _)| value))
+    }
+
+    fn of_each(values: impl Iterator<Item = i64>) -> Self {
         // The finaliser of SplitMix64. Sketches are stored, so the hash may never change.
-        Self::of_hashes(values.iter().map(|&value| {
+        Self::of_hashes(values.map(|value| {
             let mixed = (value as u64).wrapping_add(0x9e37_79b9_7f4a_7c15);
             let mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
             (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb)

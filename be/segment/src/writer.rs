@@ -89,10 +89,12 @@ impl Writer {
     }
 
     fn numbers(&mut self, values: &[i64], try_lz4: bool, meta: &mut ColumnMeta) -> (i64, i64) {
-        meta.sketch = DistinctSketch::of_integers(values);
-        meta.summary.distinct = (meta.sketch.estimate().round() as u32).min(values.len() as u32);
         meta.streams[0] = self.stream(values, try_lz4);
-        meta.streams[0].iter().fold((i64::MAX, i64::MIN), |(min, max), page| (min.min(page.min), max.max(page.max)))
+        let pages = meta.streams[0].iter();
+        let (min, max) = pages.fold((i64::MAX, i64::MIN), |(min, max), page| (min.min(page.min), max.max(page.max)));
+        meta.sketch = DistinctSketch::of_integers(values, min, max);
+        meta.summary.distinct = (meta.sketch.estimate().round() as u32).min(values.len() as u32);
+        (min, max)
     }
 
     fn text(&mut self, array: &BinaryViewArray, column: &Column, meta: &mut ColumnMeta) -> Result<(Value, Value)> {

@@ -4,7 +4,7 @@
 //! flush or compaction may lie between. So, a partition at a time, rows that left and rows that came are fingerprinted,
 //! and equal ones cancel.
 
-use std::collections::{BTreeMap, HashMap, VecDeque, btree_map};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -30,13 +30,13 @@ pub enum Change {
 /// Within a partition, every removed row comes before any added row. Reading blocks.
 pub struct Changes {
     schema: TableSchema,
-    partitions: btree_map::IntoValues<PartitionId, Sides>,
+    partitions: BTreeMap<PartitionId, Sides>,
     most_rows: (u64, u64),
     ready: VecDeque<(MakeChange, Selection)>,
 }
 
 type MakeChange = fn(PartitionId, RecordBatch) -> Change;
-type Selection = (Arc<Run>, RoaringBitmap);
+pub(crate) type Selection = (Arc<Run>, RoaringBitmap);
 
 #[derive(Default)]
 struct Sides {
@@ -56,12 +56,17 @@ impl Changes {
         }
         let count = |side: fn(&Sides) -> &[Selection]| partitions.values().flat_map(side).map(|own| own.1.len()).sum();
         let most_rows = (count(|sides| &sides.removed), count(|sides| &sides.added));
-        Self { schema: schema.clone(), partitions: partitions.into_values(), most_rows, ready: VecDeque::new() }
+        Self { schema: schema.clone(), partitions, most_rows, ready: VecDeque::new() }
     }
 
     /// The rows removed and added, before equal ones cancel.
     pub(crate) fn most_rows(&self) -> (u64, u64) {
         self.most_rows
+    }
+
+    /// The rows that came, if none left.
+    pub(crate) fn only_added(&self) -> Option<Vec<&Selection>> {
+        (self.most_rows.0 == 0).then(|| self.partitions.values().flat_map(|sides| &sides.added).collect())
     }
 
     fn advance(&mut self) -> Result<Option<Change>> {
@@ -73,7 +78,7 @@ impl Changes {
                     return Ok(Some(change(run.partition, read(&self.schema, run, &batch)?)));
                 }
                 self.ready.pop_front();
-            } else if let Some(mut sides) = self.partitions.next() {
+            } else if let Some((_, mut sides)) = self.partitions.pop_first() {
                 sides.cancel_equal_rows(&self.schema)?;
                 self.ready.extend(sides.removed.into_iter().map(|rows| (Change::Removed as _, rows)));
                 self.ready.extend(sides.added.into_iter().map(|rows| (Change::Added as _, rows)));
@@ -144,7 +149,7 @@ fn fingerprints(schema: &TableSchema, selections: &[Selection], seed: u64) -> Re
     Ok(fingerprints)
 }
 
-fn read(schema: &TableSchema, run: &Run, rows: &[u32]) -> Result<RecordBatch> {
+pub(crate) fn read(schema: &TableSchema, run: &Run, rows: &[u32]) -> Result<RecordBatch> {
     let columns = schema.columns.iter().map(|column| run.segment.take(column, rows)).collect::<Result<_>>()?;
     Ok(RecordBatch::try_new(schema.arrow(), columns)?)
 }

@@ -1,5 +1,6 @@
 //! The key models: how rows with equal keys, oldest first, become one.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, Float64Array, UInt32Array};
@@ -42,7 +43,7 @@ pub(crate) fn collapse(schema: &TableSchema, mut rows: Rows, deletes: &BooleanBu
     // Rows with no key twice are copied only if that sorts them too.
     let sorts = order.is_some() && schema.key.starts_with(&schema.sort_key) && !schema.sort_key.is_empty();
     let order = order.unwrap_or_else(|| (0..rows.len() as u32).collect());
-    let groups: Vec<&[u32]> = order.chunk_by(|&left, &right| key.compare(left, right).is_eq()).collect();
+    let groups = key.ties(&order);
     if groups.len() == rows.len() && !sorts {
         return Ok(rows.flagged(&DELETES, BooleanArray::new(deletes.clone(), None)));
     }
@@ -59,26 +60,48 @@ pub(crate) fn collapse(schema: &TableSchema, mut rows: Rows, deletes: &BooleanBu
     }
     let keys: Vec<_> =
         schema.key.iter().map(|&id| (schema.column(id), rows.arrays[schema.position_of(id)].clone())).collect();
+    let folded = Groups::new(&since_delete);
     for (array, column) in rows.arrays.iter_mut().zip(&schema.columns) {
         *array = match column.fold.filter(|_| !since_delete.is_empty()) {
             None | Some(Fold::Replace) => take(array, &winners, None)?,
-            Some(_) => fold_groups(column, array, &since_delete, &keys)?,
+            Some(_) => fold_groups(column, array, &folded, &keys)?,
         };
     }
     Ok(rows.flagged(&DELETES, BooleanArray::new(is_deleted, None)).flagged(&RESETS, BooleanArray::new(resets, None)))
+}
+
+/// The rows that fold into each value. No row is in two.
+pub(crate) struct Groups<'a> {
+    members: &'a [&'a [u32]],
+    of_rows: OnceCell<Vec<u32>>,
+}
+
+impl<'a> Groups<'a> {
+    pub fn new(members: &'a [&'a [u32]]) -> Self {
+        Self { members, of_rows: OnceCell::new() }
+    }
+
+    /// Each row's group. One that has none is given the number after the last.
+    fn of_rows(&self, rows: usize) -> &[u32] {
+        self.of_rows.get_or_init(|| {
+            let mut groups = vec![self.members.len() as u32; rows];
+            (0..).zip(self.members).for_each(|(group, rows)| rows.iter().for_each(|&row| groups[row as usize] = group));
+            groups
+        })
+    }
 }
 
 /// One value for each group, by the column's fold. A group with no value gives NULL. `keys` name a sum that overflows.
 pub(crate) fn fold_groups(
     column: &Column,
     array: &ArrayRef,
-    groups: &[&[u32]],
+    groups: &Groups,
     keys: &[(&Column, ArrayRef)],
 ) -> Result<ArrayRef> {
     match column.fold.expect("only a column that has a fold is folded") {
         Fold::Sum => sum(array, column.data_type, groups).map_err(|row| overflow(column, keys, row)),
-        Fold::Union => unite(array, column.data_type, groups),
-        fold => Ok(take(array, &pick_values(array, fold, groups), None)?),
+        Fold::Union => unite(array, column.data_type, groups.members),
+        fold => Ok(take(array, &pick_values(array, fold, groups.members), None)?),
     }
 }
 
@@ -115,18 +138,27 @@ fn is_present(nulls: Option<&NullBuffer>, row: u32) -> bool {
 }
 
 /// Each group's sum, or a row of the first group whose sum does not fit.
-fn sum(array: &ArrayRef, data_type: DataType, groups: &[&[u32]]) -> Result<ArrayRef, u32> {
-    let nulls = array.nulls();
-    let has_sum: NullBuffer = groups.iter().map(|group| group.iter().any(|&row| is_present(nulls, row))).collect();
+fn sum(array: &ArrayRef, data_type: DataType, grouping: &Groups) -> Result<ArrayRef, u32> {
+    let (nulls, groups) = (array.nulls().filter(|nulls| nulls.null_count() > 0), grouping.members);
+    let has_sum = |group: &&[u32]| group.iter().any(|&row| is_present(nulls, row));
+    let has_sum =
+        (nulls.is_some() || groups.iter().any(|group| group.is_empty())).then(|| groups.iter().map(has_sum).collect());
     if let Some((least, greatest)) = data_type.integer_range() {
-        let values = map_integers(array, |value| value);
-        let total = |group: &&[u32]| {
-            let mut present = group.iter().filter(|&&row| is_present(nulls, row));
-            let total = present.try_fold(0i128, |total, &row| total.checked_add(values[row as usize]));
-            total.filter(|total| (least..=greatest).contains(total)).ok_or_else(|| group[0])
-        };
-        let totals = groups.iter().map(total).collect::<Result<Vec<_>, _>>()?;
-        return Ok(integer_array(data_type, totals.into_iter(), Some(has_sum)));
+        let (group_of, mut totals) = (grouping.of_rows(array.len()), vec![0i128; groups.len() + 1]);
+        let (mut row, mut wrapped) = (0, groups.len());
+        map_integers(array, |value| {
+            let group = if is_present(nulls, row) { group_of[row as usize] as usize } else { groups.len() };
+            let (total, has_wrapped) = totals[group].overflowing_add(value);
+            (totals[group], row) = (total, row + 1);
+            if has_wrapped {
+                wrapped = wrapped.min(group);
+            }
+        });
+        totals.pop();
+        let unfit = totals[..wrapped].iter().position(|total| !(least..=greatest).contains(total)).unwrap_or(wrapped);
+        return groups
+            .get(unfit)
+            .map_or_else(|| Ok(integer_array(data_type, totals.into_iter(), has_sum)), |group| Err(group[0]));
     }
     let doubles = cast(array, &ArrowType::Float64).expect("a column that sums is a number");
     let values = doubles.as_primitive::<Float64Type>().values();
@@ -137,8 +169,8 @@ fn sum(array: &ArrayRef, data_type: DataType, groups: &[&[u32]]) -> Result<Array
         if fits || !present.clone().all(f64::is_finite) { Ok(total) } else { Err(group[0]) }
     };
     let totals = groups.iter().map(total).collect::<Result<Vec<_>, _>>()?;
-    let totals: ArrayRef = Arc::new(Float64Array::new(totals.into(), Some(has_sum)));
-    Ok(cast(&totals, array.data_type()).expect("floats convert to each other"))
+    let totals: ArrayRef = Arc::new(Float64Array::new(totals.into(), has_sum));
+    Ok(cast(&totals, &data_type.arrow()).expect("floats convert to each other"))
 }
 
 fn overflow(column: &Column, keys: &[(&Column, ArrayRef)], row: u32) -> Error {

@@ -6,11 +6,13 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, MAX_INLINE_VIEW_LEN};
 use arrow::datatypes::{DataType as ArrowType, Float32Type, Float64Type};
 use foldhash::HashMap;
 use staffa_common::value::{byte_views, map_integers};
 use staffa_segment::float_to_ordered;
+
+const RUN_ROWS: usize = 64;
 
 pub(crate) struct SortKey {
     rows: usize,
@@ -59,7 +61,13 @@ impl SortKey {
                         }
                     }
                     words.iter_mut().zip(0..).for_each(|(word, place): (_, $word)| *word = *word << row_bits | place);
-                    words.sort_unstable();
+                    // The stable sort merges runs that are in order already, and is slower without them.
+                    let falls = words.iter().zip(&words[1..]).filter(|(left, right)| left > right).count();
+                    if falls < self.rows / RUN_ROWS {
+                        words.sort()
+                    } else {
+                        words.sort_unstable()
+                    }
                     words.iter().map(|word| order[(word & ((1 << row_bits) - 1)) as usize]).collect()
                 }};
             }
@@ -67,6 +75,26 @@ impl SortKey {
             digits = &digits[..first];
         }
         Some(order)
+    }
+
+    /// Cuts `order`, which lists rows in key order, wherever the key changes.
+    pub fn ties<'a>(&self, order: &'a [u32]) -> Vec<&'a [u32]> {
+        let mut differs = vec![false; order.len()];
+        for Digit { values, .. } in &self.digits {
+            let mut last = values[order[0] as usize];
+            for (differs, &row) in differs.iter_mut().zip(order) {
+                *differs |= std::mem::replace(&mut last, values[row as usize]) != last;
+            }
+        }
+        // With no branch, which would be taken at random.
+        let (mut starts, mut count) = (vec![0u32; order.len() + 1], 1);
+        for (place, differs) in (0..).zip(differs) {
+            starts[count] = place;
+            count += usize::from(differs);
+        }
+        starts.truncate(count);
+        starts.extend((!order.is_empty()).then_some(order.len() as u32));
+        starts.windows(2).map(|pair| &order[pair[0] as usize..pair[1] as usize]).collect()
     }
 
     fn add_column(&mut self, column: &ArrayRef) {
@@ -118,14 +146,19 @@ fn bits_of(value: u64) -> u32 {
 
 fn ranks(column: &ArrayRef) -> Vec<u64> {
     let strings = byte_views(column);
-    let (mut codes, mut distinct) = (HashMap::default(), Vec::new());
-    let mut code_of = |bytes| {
-        *codes.entry(bytes).or_insert_with(|| {
-            distinct.push((prefix(bytes), bytes, distinct.len()));
+    let (mut short, mut long, mut distinct) = (HashMap::default(), HashMap::default(), Vec::new());
+    let code_of = |(row, &view): (usize, &u128)| {
+        let add = || {
+            distinct.push((prefix(strings.value(row)), strings.value(row), distinct.len()));
             distinct.len() as u64 - 1
-        })
+        };
+        // Short text is all in its view, which is quicker to hash.
+        match view as u32 <= MAX_INLINE_VIEW_LEN {
+            true => *short.entry(view).or_insert_with(add),
+            false => *long.entry(strings.value(row)).or_insert_with(add),
+        }
     };
-    let mut values: Vec<u64> = strings.iter().map(|bytes| code_of(bytes.unwrap_or_default())).collect();
+    let mut values: Vec<u64> = strings.views().iter().enumerate().map(code_of).collect();
     distinct.sort_unstable();
     let mut rank_of = vec![0; distinct.len()];
     distinct.iter().zip(0..).for_each(|(&(_, _, code), rank)| rank_of[code] = rank);

@@ -74,6 +74,11 @@ impl Catalog {
         Ok(self.current())
     }
 
+    /// The same, if no other frontend need be asked.
+    pub fn snapshot_at_once(&self) -> Result<Option<Snapshot>> {
+        self.member.is_alone().then(|| self.member.link.check_running().map(|()| self.current())).transpose()
+    }
+
     /// The latest version applied here, without waiting.
     pub fn current(&self) -> Snapshot {
         self.member.current()

@@ -127,6 +127,8 @@ impl Output {
 
     pub async fn flush(&mut self) -> Result<()> {
         let mut unsent = &self.buffer[..self.framed_bytes];
+        // Most replies fit the socket's buffer, and need no timer.
+        unsent = &unsent[self.socket.try_write(unsent).unwrap_or(0)..];
         while !unsent.is_empty() {
             match tokio::time::timeout(WRITE_TIMEOUT, self.socket.write(unsent)).await {
                 Ok(Ok(sent @ 1..)) => unsent = &unsent[sent..],

@@ -1,5 +1,7 @@
 //! Streams a result, encoding text or binary rows straight from Arrow into the output buffer.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{
@@ -34,7 +36,7 @@ pub enum Format {
 
 /// A result that is partly sent. Dropping it cancels the query.
 pub struct Rows {
-    columns: Vec<ResultColumn>,
+    columns: Arc<[ResultColumn]>,
     batches: BoxStream<'static, staffa_common::Result<RecordBatch>>,
     format: Format,
     /// The batch in hand, and which of its rows are left. None are left only at the end of the result.
@@ -45,7 +47,7 @@ pub struct Rows {
 impl Rows {
     /// Writes the columns once the first rows exist, so that most failed queries get a plain error.
     pub async fn start(
-        columns: Vec<ResultColumn>,
+        columns: Arc<[ResultColumn]>,
         batches: BoxStream<'static, staffa_common::Result<RecordBatch>>,
         format: Format,
         output: &mut Output,
@@ -56,7 +58,7 @@ impl Rows {
         let mut rows = Self { cells: Vec::with_capacity(columns.len()), columns, batches, format, unsent: 0..0 };
         rows.next_batch().await?;
         output.packet(|payload| payload.put_lenenc_int(rows.columns.len() as u64));
-        for column in &rows.columns {
+        for column in rows.columns.iter() {
             output.packet(|payload| write_definition(column, payload));
         }
         Ok(rows)
@@ -94,7 +96,7 @@ impl Rows {
             if !announced.eq(batch.columns().iter().map(|array| array.data_type().clone())) {
                 return Err(Error::internal(format_args!("rows of {} do not fit their columns", batch.schema())).into());
             }
-            let arrays = batch.columns().iter().zip(&self.columns);
+            let arrays = batch.columns().iter().zip(self.columns.iter());
             self.cells.extend(arrays.map(|(array, column)| Cells::new(array, column.data_type, self.format)));
             self.unsent = 0..batch.num_rows();
             break;

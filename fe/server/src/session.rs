@@ -17,7 +17,7 @@ use staffa_parser::sqlparser::ast::Expr;
 use staffa_parser::{
     Assignment, DEFAULT_CATALOG, DdlStatement, ParseOptions, Parsed, Show, Statement, Target, parse_first,
 };
-use staffa_schema::{INFORMATION_SCHEMA, ShowPlan, Survey, Variables, create_view, run_ddl, show};
+use staffa_schema::{INFORMATION_SCHEMA, Process, ShowPlan, Survey, Variables, create_view, run_ddl, show};
 use staffa_sql::{Attempt, Instance, QueryContext};
 
 use crate::admission::{Work, admit};
@@ -44,7 +44,9 @@ impl SessionFactory for Sessions {
     fn open(&self, connection_id: u32, user: &str, peer: SocketAddr) -> Box<dyn Session> {
         // The check of the password has just brought it up to date, unless that login is doubtful.
         let state = self.0.catalog.current();
+        let processes = self.0.processes.clone();
         Box::new(SqlSession {
+            list_processes: Arc::new(move || processes.list()),
             doubtful_password: state.users.get(user).filter(|_| self.0.is_login_doubtful.load(Relaxed)).cloned(),
             connection: self.0.processes.open(connection_id, user, peer),
             database: None,
@@ -59,6 +61,7 @@ impl SessionFactory for Sessions {
 struct SqlSession {
     frontend: Arc<Frontend>,
     connection: Arc<Connection>,
+    list_processes: Arc<dyn Fn() -> Vec<Process> + Send + Sync>,
     database: Option<String>,
     variables: Arc<Variables>,
     user_variables: Arc<HashMap<String, Parameter>>,
@@ -72,6 +75,8 @@ struct SqlSession {
 struct ParsedStatement {
     statement: Statement,
     text: String,
+    /// What `||` meant when it was parsed.
+    pipes_as_concat: bool,
     settings: Vec<(String, Expr)>,
 }
 
@@ -101,7 +106,7 @@ impl Session for SqlSession {
         context.is_preparing = true;
         let columns = match &statement {
             Statement::Query(query) => {
-                running.guard(self.frontend.engine.plan((**query).clone(), &context)).await?.columns.clone()
+                running.guard(self.frontend.engine.plan((**query).clone(), &context)).await?.columns.to_vec()
             }
             Statement::Explain { .. } => columns_of(&explanation(Vec::new())?),
             Statement::Show(subject) => columns_of(&show(subject.clone(), &context.system(), &Survey::default())?.rows),
@@ -110,17 +115,23 @@ impl Session for SqlSession {
         Ok(Prepared {
             parameter_count,
             columns,
-            statement: Box::new(ParsedStatement { statement, text: sql.to_owned(), settings }),
+            statement: Box::new(ParsedStatement {
+                statement,
+                text: sql.to_owned(),
+                pipes_as_concat: self.variables.pipes_as_concat(),
+                settings,
+            }),
         })
     }
 
     async fn execute_prepared(&mut self, prepared: &Prepared, parameters: Vec<Parameter>) -> Result<Outcome> {
-        let ParsedStatement { statement, text, settings } =
+        let ParsedStatement { statement, text, pipes_as_concat, settings } =
             prepared.statement.downcast_ref().ok_or_else(|| Error::internal("the statement was prepared elsewhere"))?;
         let (running, context) = self.begin(text, parameters).await?;
-        match self.frontend.engine.cached(text, &context) {
+        let cache_key = Some(&text[..]).filter(|_| *pipes_as_concat == self.variables.pipes_as_concat());
+        match cache_key.and_then(|text| self.frontend.engine.cached(text, &context)) {
             Some(instance) => self.rows(instance, context, running).await,
-            None => self.run(statement.clone(), settings.clone(), Some(text), context, running).boxed().await,
+            None => self.run(statement.clone(), settings.clone(), cache_key, context, running).boxed().await,
         }
     }
 
@@ -163,7 +174,11 @@ impl SqlSession {
     async fn snapshot(&mut self, sql: &str) -> Result<Snapshot> {
         let (frontend, options) = (&self.frontend, ParseOptions { pipes_as_concat: self.variables.pipes_as_concat() });
         let can_do_without = || parse_first(sql, options).is_ok_and(|parsed| needs_no_majority(&parsed));
-        let Some(snapshot) = frontend.snapshot_unless(can_do_without).await? else {
+        let snapshot = match frontend.catalog.snapshot_at_once()? {
+            None => frontend.snapshot_unless(can_do_without).boxed().await?,
+            known => known,
+        };
+        let Some(snapshot) = snapshot else {
             return Ok(frontend.catalog.current());
         };
         if let Some(password) = &self.doubtful_password {
@@ -181,7 +196,6 @@ impl SqlSession {
     async fn begin(&mut self, sql: &str, parameters: Vec<Parameter>) -> Result<(Running, QueryContext)> {
         let running = self.connection.begin(sql, self.variables.query_timeout());
         let snapshot = self.snapshot(sql).await?;
-        let processes = self.frontend.processes.clone();
         let context = QueryContext {
             snapshot,
             database: self.database.clone(),
@@ -191,7 +205,7 @@ impl SqlSession {
             user: self.connection.user.clone(),
             connection_id: self.connection.id,
             now_micros: self.frontend.catalog.now_micros(),
-            processes: Arc::new(move || processes.list()),
+            processes: self.list_processes.clone(),
             engine: self.frontend.engine.clone(),
             allowance: None,
             cancellation: running.cancellation.clone(),
@@ -204,7 +218,6 @@ impl SqlSession {
     async fn rows(&self, instance: Instance, mut context: QueryContext, mut running: Running) -> Result<Outcome> {
         let (engine, template) = (&self.frontend.engine, &instance.template);
         admit(&self.frontend, Work::Read(&template.tables), &mut context, &mut running).await?;
-        let columns = template.columns.clone();
         let limit = context.variables.sql_select_limit().filter(|_| !template.has_limit);
         let limit = limit.map_or(usize::MAX, |rows| rows as usize);
         let small = match engine.run_at_once(&instance, &context) {
@@ -214,9 +227,25 @@ impl SqlSession {
         };
         if let Some(rows) = small {
             let rows = if rows.num_rows() > limit { rows.slice(0, limit) } else { rows };
-            return Ok(Outcome::Rows { columns, batches: futures::stream::iter([Ok(rows)]).boxed() });
+            return Ok(Outcome::Rows {
+                columns: template.columns.clone(),
+                batches: futures::stream::iter([Ok(rows)]).boxed(),
+            });
         }
-        let planned = running.guard(engine.placed(instance, &context)).boxed().await?;
+        // Boxed, so that a small query does not pay for its size.
+        self.rows_from_pipelines(instance, limit, context, running).boxed().await
+    }
+
+    async fn rows_from_pipelines(
+        &self,
+        instance: Instance,
+        limit: usize,
+        context: QueryContext,
+        running: Running,
+    ) -> Result<Outcome> {
+        let engine = &self.frontend.engine;
+        let planned = running.guard(engine.placed(instance, &context)).await?;
+        let columns = planned.columns.clone();
         let next = |(mut batches, wanted): (Batches, usize)| async move {
             let batch = if wanted == 0 { None } else { batches.try_next().await? };
             Ok(batch.map(|batch| {
@@ -280,7 +309,7 @@ impl SqlSession {
             Statement::CreateView(definition) => {
                 self.check_writable(&context)?;
                 let planned = running.guard(frontend.engine.plan((*definition.query).clone(), &context)).await?;
-                create_view(&frontend.catalog, definition, planned.columns.clone(), database).await?;
+                create_view(&frontend.catalog, definition, planned.columns.to_vec(), database).await?;
             }
             Statement::Ddl(DdlStatement::SetPassword { password, .. })
                 if frontend.is_exposed && password.matches(b"") =>
@@ -370,5 +399,5 @@ fn columns_of(rows: &RecordBatch) -> Vec<ResultColumn> {
 }
 
 fn listed(rows: RecordBatch) -> Outcome {
-    Outcome::Rows { columns: columns_of(&rows), batches: futures::stream::iter([Ok(rows)]).boxed() }
+    Outcome::Rows { columns: columns_of(&rows).into(), batches: futures::stream::iter([Ok(rows)]).boxed() }
 }

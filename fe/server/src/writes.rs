@@ -297,7 +297,7 @@ pub async fn create_table(
     };
     let stage = async {
         let planned = frontend.engine.plan(*source, context).await?;
-        let mut load = frontend.writer.begin_new_table(define(Some(planned.columns.clone()))?).await?;
+        let mut load = frontend.writer.begin_new_table(define(Some(planned.columns.to_vec()))?).await?;
         let schema = load.table().definition.schema.clone();
         let targets: Vec<_> = (0..schema.columns.len()).collect();
         let mut assigner = Assigner::new(&schema, &targets, context);

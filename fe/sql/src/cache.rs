@@ -12,11 +12,11 @@ use staffa_common::time_zone::TimeZone;
 use crate::context::QueryContext;
 use crate::literals::{GAP, Literals, take_literals};
 use crate::planned::Planned;
-use crate::sizes::table_rows;
+use crate::sizes::Sizes;
 use crate::template::{Instance, REVIEW_MICROS, Template};
 
-const SHAPES: usize = 4096;
-const TEMPLATES: usize = 2048;
+const SHAPES: usize = 8192;
+const TEMPLATES: usize = 4096;
 const PLANS: usize = 1024;
 /// A longer statement is seldom sent twice, and its plan is large.
 const MAX_TEXT_BYTES: usize = 16 << 10;
@@ -68,8 +68,8 @@ impl Key {
     }
 }
 
-/// A plan, and the rows that each of its tables had when its joins were ordered.
-type Entry = (Arc<Planned>, Arc<[u64]>);
+/// A plan, and the sizes of its tables when its joins were ordered.
+type Entry = (Arc<Planned>, Arc<Sizes>);
 
 pub struct PlanCache {
     guards: Cache<Key, Arc<[usize]>>,
@@ -84,15 +84,6 @@ impl Default for PlanCache {
     }
 }
 
-fn sizes<'a>(template: &'a Template, context: &'a QueryContext) -> impl Iterator<Item = u64> + 'a {
-    // One table has no join order to go stale.
-    template
-        .tables
-        .iter()
-        .filter(|_| template.tables.len() > 1)
-        .map(|table| table_rows(&context.snapshot.tables[table]))
-}
-
 impl PlanCache {
     pub fn instance(&self, text: &str, context: &QueryContext) -> Option<Instance> {
         let (key, literals) = Key::of(text, context)?;
@@ -101,7 +92,7 @@ impl PlanCache {
         let (now, review_at) = (context.now_micros, &template.review_at);
         // One statement makes the review, and the others go on meanwhile.
         let reviews = now >= review_at.load(Relaxed) && now >= review_at.swap(now + REVIEW_MICROS, Relaxed);
-        if reviews || now >= template.valid_until {
+        if (reviews && !template.sizes.still_hold(&template.tables, &context.snapshot)) || now >= template.valid_until {
             return None;
         }
         let values =
@@ -115,13 +106,14 @@ impl PlanCache {
     }
 
     pub fn plan(&self, instance: &Instance, context: &QueryContext) -> Option<Arc<Planned>> {
-        let (planned, rows) = self.plans.get(&(instance.template.id, instance.values.clone()))?;
-        let is_current = sizes(&planned, context).zip(&*rows).all(|(now, &then)| now.max(then) <= 2 * now.min(then));
+        let (planned, sizes) = self.plans.get(&(instance.template.id, instance.values.clone()))?;
+        // One table has no join order to go stale.
+        let is_current = planned.tables.len() < 2 || sizes.still_hold(&planned.tables, &context.snapshot);
         is_current.then_some(planned)
     }
 
     pub fn insert_plan(&self, planned: &Arc<Planned>, context: &QueryContext) {
         let key = (planned.id, planned.instance.values.clone());
-        self.plans.insert(key, (planned.clone(), sizes(planned, context).collect()));
+        self.plans.insert(key, (planned.clone(), Sizes::of(&planned.tables, &context.snapshot).into()));
     }
 }

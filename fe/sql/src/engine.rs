@@ -166,7 +166,7 @@ impl Engine {
                 .iter()
                 .find(|batch| batch.num_rows() > 0)
                 .ok_or_else(|| Error::internal("a select list gave no row"))?;
-            for (((value, _), array), column) in chunk.iter_mut().zip(row.columns()).zip(&planned.columns) {
+            for (((value, _), array), column) in chunk.iter_mut().zip(row.columns()).zip(planned.columns.iter()) {
                 **value = Some(Parameter { data_type: column.data_type, value: Value::from_array(array, 0) });
             }
         }
@@ -245,6 +245,7 @@ impl Engine {
         Execution {
             data,
             mesh: None,
+            seniority: Default::default(),
             memory: self.memory.for_query(memory_limit, context.allowance.as_deref()),
             group: context.allowance.clone().map(Membership::new),
             cancellation: context.cancellation.clone(),

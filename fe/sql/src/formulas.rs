@@ -19,6 +19,14 @@ pub fn parameter_of(placeholder: &Placeholder) -> Option<usize> {
     placeholder.id.strip_prefix('$')?.parse().ok()
 }
 
+/// The condition itself, if it was sealed.
+pub fn unsealed(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::ScalarFunction(call) if matches!(recipe_of(&call.func), Some(Recipe::Sealed)) => &call.args[0],
+        other => other,
+    }
+}
+
 fn comparison_of(operator: Operator) -> Option<Comparison> {
     Some(match operator {
         Operator::Eq => Comparison::Equal,
@@ -60,7 +68,7 @@ fn operation_of(expr: &Expr) -> Option<Operation> {
 /// `leaf` names its columns and parameters.
 pub fn formula_of(expr: &Expr, leaf: &impl Fn(&Expr) -> Option<ColumnId>) -> Option<Formula> {
     let (mut terms, mut waiting, mut operations) = (Vec::new(), vec![expr], 0);
-    while let Some(expr) = waiting.pop() {
+    while let Some(expr) = waiting.pop().map(unsealed) {
         match expr {
             Expr::Alias(alias) => waiting.push(&alias.expr),
             Expr::Column(_) | Expr::Placeholder(_) => terms.push(Term::Column(leaf(expr)?)),
@@ -95,7 +103,7 @@ pub struct Restriction<'a> {
 impl<'a> Restriction<'a> {
     pub fn of(condition: &'a Expr) -> Option<Self> {
         use Comparison::*;
-        let (column, comparison, operands) = match condition {
+        let (column, comparison, operands) = match unsealed(condition) {
             Expr::InList(InList { expr, list, negated: false }) => (expr, Equal, list.iter().collect()),
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
                 let (mut left, right) = (Self::of(left)?, Self::of(right)?);

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::create_physical_expr;
@@ -15,11 +16,14 @@ use staffa_common::{DataType, Error, ErrorKind};
 use staffa_exec::{Recipe, from_datafusion, known_type, scalar_call, to_datafusion};
 use staffa_load::computed::{Assignment, Computation, Evaluate, Reading};
 
-use crate::bind::bind_assignments;
+use crate::bind::{bind_assignments, case};
 use crate::context::QueryContext;
 
 /// Expressions are evaluated on the threads that parse loads, whose stacks are of the usual size.
 const MAX_DEPTH: usize = 64;
+
+/// What these are given may be NULL on purpose.
+const HANDLERS: [&str; 3] = ["coalesce", "ifnull", "nullif"];
 
 /// One computation for each assignment.
 pub fn computations(
@@ -56,36 +60,51 @@ impl Fields<'_> {
             let message = format!("an expression in a load's columns may nest {MAX_DEPTH} deep");
             return Err(to_datafusion(Error::new(ErrorKind::LimitExceeded, message)));
         }
+        if expr.exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if call.name() == "sleep")))? {
+            return Err(to_datafusion(Error::unsupported("sleep in a load's columns")));
+        }
         let mut readings = Vec::new();
         expr.apply(|part| match part {
-            // A branch may be there to deal with just such text.
-            Expr::Case(_) => Ok(TreeNodeRecursion::Jump),
-            _ => self.add_readings(part, &mut readings).map(|()| TreeNodeRecursion::Continue),
+            Expr::ScalarFunction(call) if !HANDLERS.contains(&call.name()) => {
+                readings.extend(self.reading(part, call)?);
+                Ok(TreeNodeRecursion::Continue)
+            }
+            Expr::ScalarFunction(_) | Expr::Case(_) => Ok(TreeNodeRecursion::Jump),
+            _ => Ok(TreeNodeRecursion::Continue),
         })?;
-        Ok(Computation { reads: self.reads(expr)?, evaluate: self.evaluator(expr)?, readings })
+        let (data_type, reads) = (self.type_of(expr)?, self.reads(expr)?);
+        Ok(Computation { data_type, reads, evaluate: self.evaluator(expr)?, readings })
     }
 
-    /// Notes each text field that this call reads as something else. A `CAST` is left to give NULL, as it asks.
-    fn add_readings(&self, expr: &Expr, readings: &mut Vec<Reading>) -> Result<()> {
-        let Expr::ScalarFunction(call) = expr else { return Ok(()) };
-        let type_of = |expr: &Expr| known_type(&expr.get_type(self.schema)?).map_err(to_datafusion);
-        for argument in &call.args {
-            let Some(column) = argument.try_as_col() else { continue };
-            let (probe, wanted) = match call.name() {
-                _ if !type_of(argument)?.is_text() => continue,
-                "to_bitmap" => (expr.clone(), format!("whole number from 0 to {}", u64::MAX)),
-                "bitmap_from_string" | "base64_to_bitmap" => (expr.clone(), DataType::Bitmap.to_string()),
-                "percentile_hash" | "add" | "subtract" | "multiply" | "divide" | "int_divide" | "mod" | "negate" => {
-                    let zone = self.context.variables.time_zone();
-                    let conversion = Recipe::Conversion { to: DataType::Double, is_explicit: false, zone };
-                    (scalar_call(conversion, vec![argument.clone()])?, "number".to_owned())
-                }
-                _ => continue,
-            };
-            let (field, complaint) = (self.schema.index_of_column(column)?, format!("is not a valid {wanted}"));
-            readings.push(Reading { field, complaint, evaluate: self.evaluator(&probe)? });
-        }
-        Ok(())
+    fn type_of(&self, expr: &Expr) -> Result<DataType> {
+        known_type(&expr.get_type(self.schema)?).map_err(to_datafusion)
+    }
+
+    /// How to find the rows for which this call gives NULL because it cannot read a value.
+    fn reading(&self, whole: &Expr, call: &ScalarFunction) -> Result<Option<Reading>> {
+        let (name, result, zone) = (call.name(), self.type_of(whole)?, self.context.variables.time_zone());
+        let convert =
+            |expr: &Expr, to| scalar_call(Recipe::Conversion { to, is_explicit: true, zone }, vec![expr.clone()]);
+        let varying = call.args.iter().filter(|argument| argument.as_literal().is_none());
+        let is_read = |argument: &&Expr| result.is_sketch() || self.type_of(argument).is_ok_and(DataType::is_text);
+        let subject = varying.filter(is_read).find(|argument| !self.type_of(argument).is_ok_and(DataType::is_sketch));
+        let Some(subject) = subject else { return Ok(None) };
+        let (probe, complaint) = match name {
+            // These also give NULL for a zero.
+            "divide" | "int_divide" | "mod" | "pmod" => {
+                (convert(subject, DataType::Double)?, "is not a valid number".to_owned())
+            }
+            "to_bitmap" => (whole.clone(), format!("is not a valid whole number from 0 to {}", u64::MAX)),
+            "convert" => (whole.clone(), format!("is not a valid {result}")),
+            "date_format" | "from_unixtime" | "parse_json" => (whole.clone(), format!("cannot be read by {name}")),
+            // Text that is searched need not hold what is sought.
+            _ if name == "cast" || result.is_text() || name.contains("json") => return Ok(None),
+            _ => (whole.clone(), format!("cannot be read by {name}")),
+        };
+        let has_failed =
+            call.args.iter().fold(probe.is_null(), |all, argument| all.and(argument.clone().is_not_null()));
+        let unread = case([(has_failed, convert(subject, DataType::STRING)?)], None);
+        Ok(Some(Reading { complaint, unread: self.evaluator(&unread)? }))
     }
 
     fn reads(&self, expr: &Expr) -> Result<Vec<usize>> {

@@ -51,6 +51,11 @@ pub fn optimize(plan: LogicalPlan, cancellation: &CancellationToken) -> Result<L
     run_steps(plan, (0..5).chain(0..7), cancellation)
 }
 
+/// For a plan that [`simplify`] has seen.
+pub fn finish(plan: LogicalPlan, cancellation: &CancellationToken) -> Result<LogicalPlan> {
+    run_steps(plan, 0..7, cancellation)
+}
+
 /// Leaves each aggregate and expression whole, so that a view can be matched with it.
 pub fn simplify(plan: LogicalPlan, cancellation: &CancellationToken) -> Result<LogicalPlan> {
     run_steps(plan, (0..4).chain(0..4).chain([6]), cancellation)

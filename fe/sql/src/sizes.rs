@@ -1,7 +1,8 @@
 //! The rows of tables and views, as far as the catalog knows them.
 
+use staffa_catalog::CatalogState;
 use staffa_catalog::state::Table;
-use staffa_common::ids::{PartitionId, ViewId};
+use staffa_common::ids::{PartitionId, TableId, ViewId};
 use staffa_common::manifest::{SegmentMeta, ShardManifest, Step, StoredView};
 
 fn rows_of<'a>(segments: impl Iterator<Item = &'a SegmentMeta>) -> u64 {
@@ -30,4 +31,23 @@ pub fn table_rows(table: &Table) -> u64 {
 
 pub fn view_rows(table: &Table, view: ViewId) -> u64 {
     table.shards.iter().map(|shard| rows_in_view(&shard.manifest, view)).sum()
+}
+
+/// The rows that some tables and their views had when a plan was made.
+pub struct Sizes(Vec<u64>);
+
+impl Sizes {
+    pub fn of(tables: &[TableId], catalog: &CatalogState) -> Self {
+        let mut rows = Vec::new();
+        for table in tables.iter().map(|id| &catalog.tables[id]) {
+            rows.push(table_rows(table));
+            rows.extend(table.views.iter().map(|view| view_rows(table, view.derivation.id)));
+        }
+        Self(rows)
+    }
+
+    /// Whether none has doubled or halved since.
+    pub fn still_hold(&self, tables: &[TableId], catalog: &CatalogState) -> bool {
+        Self::of(tables, catalog).0.into_iter().zip(&self.0).all(|(now, &then)| now.max(then) <= 2 * now.min(then))
+    }
 }

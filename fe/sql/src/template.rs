@@ -18,17 +18,18 @@ use staffa_parser::sqlparser::ast::Query;
 use crate::advisor::Shape;
 use crate::bind::{Bound, Lifted, Lifting, bind, constant};
 use crate::context::QueryContext;
-use crate::formulas::parameter_of;
+use crate::formulas::{parameter_of, unsealed};
 use crate::literals::Literals;
-use crate::optimize::{optimize, simplify};
+use crate::optimize::{finish, optimize, simplify};
+use crate::sizes::Sizes;
 use crate::small::small_query;
 use crate::views::{Rewritten, rewrite};
 
-/// The choice of a view, and of the small-query path, goes by the tables' sizes. It is made again this often.
-pub const REVIEW_MICROS: i64 = 10 * MICROS_PER_SECOND;
+/// The choice of a view, and of the small-query path, goes by the tables' sizes. They are looked at again this often.
+pub const REVIEW_MICROS: i64 = MICROS_PER_SECOND;
 
 pub struct Template {
-    pub columns: Vec<ResultColumn>,
+    pub columns: Arc<[ResultColumn]>,
     /// Every table that the query reads.
     pub tables: Vec<TableId>,
     /// Whether the query has its own `LIMIT`, which overrides `sql_select_limit`.
@@ -49,6 +50,7 @@ pub struct Template {
     pub(crate) valid_until: i64,
     /// Whether it serves later statements.
     pub(crate) is_kept: bool,
+    pub(crate) sizes: Sizes,
     pub(crate) review_at: AtomicI64,
 }
 
@@ -79,11 +81,14 @@ impl Instance {
         let is_fast = context.variables.enable_fast_paths() && !context.is_preparing;
         let has_views = tables.iter().any(|table| !context.snapshot.tables[table].views.is_empty());
         let mut rewritten = Rewritten { plan: bound.clone(), uses_view: false, notes: Vec::new() };
-        if is_fast && has_views {
+        let optimized = if is_fast && has_views {
             rewritten = rewrite(simplify(bound.clone(), &context.cancellation)?, context)?;
-        }
-        let optimized =
-            if context.is_preparing { bound.clone() } else { optimize(rewritten.plan.clone(), &context.cancellation)? };
+            finish(rewritten.plan.clone(), &context.cancellation)?
+        } else if context.is_preparing {
+            bound.clone()
+        } else {
+            optimize(bound.clone(), &context.cancellation)?
+        };
         let is_lifted =
             |literal: &usize| !kept.contains(literal) && parameters.iter().any(|own| own.literal == *literal);
         let guards =
@@ -95,9 +100,10 @@ impl Instance {
             has_limit: query.limit_clause.is_some(),
             small: is_fast.then(|| small_query(&optimized, context)).flatten().map(Arc::new),
             shape: (is_fast && !rewritten.uses_view).then(|| Shape::of(query, context)).flatten(),
+            sizes: Sizes::of(&tables, &context.snapshot),
             is_kept: text.is_some() && valid_until > context.now_micros,
             review_at: AtomicI64::new(context.now_micros + REVIEW_MICROS),
-            columns,
+            columns: columns.into(),
             tables,
             parameters,
             bound,
@@ -117,6 +123,7 @@ impl Instance {
             Some(place) => {
                 constant(self.template.parameters[place].data_type, &self.values[place]).map(Transformed::yes)
             }
+            None if !std::ptr::eq(unsealed(&part), &part) => Ok(Transformed::yes(unsealed(&part).clone())),
             None => Ok(Transformed::no(part)),
         };
         let fill_node = |node: LogicalPlan| {

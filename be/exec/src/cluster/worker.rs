@@ -92,6 +92,7 @@ impl Fragments {
         let mesh = (task.nodes.len() > 1).then(|| Arc::new(Mesh::new(task.place, nodes, outboxes, &memory)));
         let _listening = mesh.as_ref().map(|mesh| self.listen(&task, mesh, &cancellation)).transpose()?;
         let execution = Arc::new(Execution {
+            seniority: Default::default(),
             data: Data::Held(Held { storage: self.storage.clone(), tables: task.tables.drain(..).collect() }),
             mesh,
             memory,

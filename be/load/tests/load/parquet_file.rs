@@ -42,7 +42,7 @@ fn expressions_read_columns_in_their_own_types() {
             fields.iter().position(|field| field.name.eq_ignore_ascii_case(&assignments[0].expression)).unwrap();
         assert_eq!(fields[field].data_type, DataType::BigInt);
         let evaluate = Box::new(move |fields: &[ArrayRef], _| Ok(fields[field].clone()));
-        Ok(vec![Computation { reads: vec![field], evaluate, readings: Vec::new() }])
+        Ok(vec![Computation { data_type: DataType::BigInt, reads: vec![field], evaluate, readings: Vec::new() }])
     });
     let assignments = vec![Assignment { name: "id".to_owned(), expression: "scratch".to_owned() }];
     let options = ReadOptions { expressions: Some(Expressions { assignments, bind: copy_field }), ..parquet() };

@@ -94,6 +94,10 @@ impl Upkeep<'_> {
     /// Adds a level for each chunk of the changes. Gives the groups that are in doubt.
     fn apply(&self, levels: &mut Vec<Level>, formulas: &Formulas, changes: Changes) -> Result<Vec<Vec<ArrayRef>>> {
         let (mut chunk, mut doubts) = (Chunk::default(), Vec::new());
+        if let Some(level) = changes.only_added().map(|added| self.in_one_pass(&added)).transpose()?.flatten() {
+            levels.push(level);
+            return Ok(doubts);
+        }
         for change in changes {
             let (side, columns) = match change? {
                 Change::Removed(partition, batch) => (&mut chunk.removed, formulas.apply(partition, batch)?),

@@ -15,7 +15,7 @@ use staffa_common::{DataType, Value};
 use staffa_functions::Evaluator;
 
 use super::Upkeep;
-use crate::collapse::fold_groups;
+use crate::collapse::{Groups, fold_groups};
 use crate::rows::{Rows, join};
 
 /// A view's formulas, ready to run on the columns that they read.
@@ -44,7 +44,7 @@ impl<'a> Formulas<'a> {
         })
     }
 
-    /// The stored columns that each row which passes the filter gives.
+    /// The stored columns that each row which passes the filter gives. What is to be summed keeps its narrower type.
     pub fn apply(&self, partition: PartitionId, mut batch: RecordBatch) -> Result<Vec<ArrayRef>> {
         for condition in &self.filter {
             batch = filter_record_batch(&batch, &condition.holds(batch.columns(), batch.num_rows())?)?;
@@ -53,6 +53,7 @@ impl<'a> Formulas<'a> {
         let measure = |(formula, measure): &(Evaluator, &Derived)| {
             let values = formula.evaluate(columns, rows)?;
             Ok(match values.logical_nulls() {
+                _ if !measure.counts_nulls && values.data_type().is_numeric() => values,
                 _ if !measure.counts_nulls => cast(&values, &measure.column.data_type.arrow())?,
                 Some(nulls) => {
                     Arc::new(Int64Array::from_iter_values(nulls.iter().map(|is_valid| i64::from(!is_valid))))
@@ -85,7 +86,7 @@ impl Upkeep<'_> {
     pub(super) fn in_groups<T>(&self, rows: &Rows, work: impl FnOnce(&[&[u32]]) -> Result<T>) -> Result<T> {
         let key = rows.key(&self.stored, &self.stored.key);
         let order = key.order().unwrap_or_else(|| (0..rows.len() as u32).collect());
-        work(&order.chunk_by(|&left, &right| key.compare(left, right).is_eq()).collect::<Vec<_>>())
+        work(&key.ties(&order))
     }
 
     /// Sorted, and in a grouped view with one row for each key.
@@ -94,16 +95,18 @@ impl Upkeep<'_> {
             return rows.sorted(&self.stored);
         }
         self.in_groups(&rows, |groups| {
-            let firsts = firsts(groups);
+            let (firsts, grouping) = (firsts(groups), Groups::new(groups));
             let column = |(array, column): (&ArrayRef, &Column)| match column.fold {
-                Some(_) if groups.len() < rows.len() => self.fold(&rows, column, array, groups),
+                Some(fold) if fold == Fold::Sum || groups.len() < rows.len() => {
+                    self.fold(&rows, column, array, &grouping)
+                }
                 _ => Ok(take(array, &firsts, None)?),
             };
             rows.arrays.iter().zip(&self.stored.columns).map(column).collect::<Result<_>>().map(Rows::new)
         })
     }
 
-    fn fold(&self, rows: &Rows, column: &Column, array: &ArrayRef, groups: &[&[u32]]) -> Result<ArrayRef> {
+    fn fold(&self, rows: &Rows, column: &Column, array: &ArrayRef, groups: &Groups) -> Result<ArrayRef> {
         let keys: Vec<_> = self.stored.columns.iter().zip(rows.arrays.clone()).take(self.view.keys.len()).collect();
         fold_groups(column, array, groups, &keys)
     }
@@ -118,23 +121,25 @@ impl Upkeep<'_> {
             let mut folded = keys.iter().map(|key| take(key, &firsts, None)).collect::<Result<Vec<_>, _>>()?;
             let mut lost = folded.clone();
             let mut is_doubtful: Vec<bool> = new.iter().map(|rows| rows.is_empty()).collect();
+            let [of_all, of_new, of_gone] = [groups, &new, &gone].map(Groups::new);
             for (array, measure) in measures.iter().zip(&self.view.measures) {
                 let fold = |array: &ArrayRef, groups| self.fold(&rows, &measure.column, array, groups);
                 let has_value = |rows: &[u32]| rows.iter().any(|&row| array.is_valid(row as usize));
                 if measure.can_subtract() {
+                    let wide = cast(array, &measure.column.data_type.arrow())?;
                     let signed =
-                        vec![numeric::neg(&array.slice(0, removed))?, array.slice(removed, rows.len() - removed)];
-                    folded.push(fold(&join(signed)?, groups)?);
+                        vec![numeric::neg(&wide.slice(0, removed))?, wide.slice(removed, rows.len() - removed)];
+                    folded.push(fold(&join(signed)?, &of_all)?);
                     lost.push(Value::Null.repeat(measure.column.data_type, groups.len()));
                     // A sum that has lost its last value is NULL, and not zero.
                     let sides = is_doubtful.iter_mut().zip(gone.iter().zip(&new));
                     sides.for_each(|(doubt, (gone, new))| *doubt |= has_value(gone) && !has_value(new));
                     continue;
                 }
-                let (added, mut taken) = (fold(array, &new)?, fold(array, &gone)?);
+                let (added, mut taken) = (fold(array, &of_new)?, fold(array, &of_gone)?);
                 // An aggregate table replaces a row by one that covers it, and then nothing is lost.
                 if measure.column.fold != Some(Fold::Sum) && measure.column.data_type != DataType::Percentile {
-                    let all = fold(array, groups)?;
+                    let all = fold(array, &of_all)?;
                     let is_covered = match measure.column.data_type.is_sketch() {
                         true => cmp::not_distinct(&byte_views(&all), &byte_views(&added))?,
                         false => cmp::not_distinct(&all, &added)?,

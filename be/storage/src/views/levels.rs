@@ -1,4 +1,4 @@
-//! A view's levels: finding keys in them, hiding rows, and merging them in bounded memory.
+//! A view's levels: finding keys in them, and hiding rows.
 
 use std::ops::{Bound, Range};
 use std::sync::Arc;
@@ -6,16 +6,18 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use roaring::RoaringBitmap;
 use staffa_common::manifest::SegmentMeta;
+use staffa_common::schema::Column;
 use staffa_common::{Result, Value};
 use staffa_segment::{ColumnReader, Segment};
 
 use super::Upkeep;
 use crate::rows::{Encoded, Rows, join};
 
-/// A level takes in those after it once they have half its rows, so there are few and a row is rewritten seldom.
-const GROWTH: u64 = 2;
-/// Levels this small all count as one size.
-const SMALL_ROWS: u64 = 256;
+/// A level takes in those after it once they have a sixth of its rows. Every query searches every level, so there are
+/// few, at the price of rewriting a row more often.
+const GROWTH: u64 = 6;
+/// Levels that fill no more of a segment than this all count as one size.
+const SMALL_SHARE: usize = 512;
 
 /// One sorted run of rows, in one or more pieces.
 pub type Level = Vec<Piece>;
@@ -38,6 +40,10 @@ impl Piece {
         rows.filter(|&row| self.hidden.as_ref().is_none_or(|hidden| !hidden.contains(row)))
     }
 
+    pub fn live_within(&self, rows: Range<u32>) -> Vec<u32> {
+        if self.hidden.is_some() { self.live(rows).collect() } else { rows.collect() }
+    }
+
     pub fn hide(&mut self, rows: impl IntoIterator<Item = u32>) {
         let mut rows = rows.into_iter().peekable();
         if rows.peek().is_some() {
@@ -52,7 +58,16 @@ pub struct Finder<'a> {
     rows: u32,
 }
 
-impl Finder<'_> {
+impl<'a> Finder<'a> {
+    /// `columns` sort the segment.
+    pub fn new(segment: &'a Segment, columns: &'a [Column]) -> Self {
+        Self { readers: columns.iter().map(|column| segment.reader(column, true)).collect(), rows: segment.rows() }
+    }
+
+    pub fn key_at(&mut self, row: u32) -> Result<Vec<Value>> {
+        self.readers.iter_mut().map(|reader| reader.value(row)).collect()
+    }
+
     /// The rows that have `key`. If there are none, it is empty where they would be.
     pub fn find(&mut self, key: &[Value]) -> Result<Range<u32>> {
         let mut rows = 0..self.rows;
@@ -72,8 +87,7 @@ pub fn drop_empty(levels: &mut Vec<Level>) {
 
 impl Upkeep<'_> {
     pub(super) fn finder<'a>(&'a self, segment: &'a Segment) -> Finder<'a> {
-        let keys = &self.stored.columns[..self.key_count()];
-        Finder { readers: keys.iter().map(|column| segment.reader(column, true)).collect(), rows: segment.rows() }
+        Finder::new(segment, &self.stored.columns[..self.key_count()])
     }
 
     /// How many of the last levels should become one. It is no fewer than `at_least`.
@@ -81,7 +95,7 @@ impl Upkeep<'_> {
         let mut rows = 0;
         let joins = |(place, level): &(usize, &Level)| {
             let own: u64 = level.iter().map(Piece::live_rows).sum();
-            let is_wanted = merges_all || own <= SMALL_ROWS.max(GROWTH * rows);
+            let is_wanted = merges_all || own <= (GROWTH * rows).max((self.limits.rows / SMALL_SHARE) as u64);
             rows += own;
             *place < at_least.max(1) || (is_wanted && rows <= self.limits.level_rows())
         };
@@ -100,50 +114,11 @@ impl Upkeep<'_> {
         Ok(Piece { segment: run.segment.clone(), hidden: None, plain_bytes: run.plain_bytes, stored: None })
     }
 
-    fn encode(&self, rows: Rows, emit: &mut dyn FnMut(Encoded) -> Result<()>) -> Result<()> {
+    pub(super) fn encode(&self, rows: Rows, emit: &mut dyn FnMut(Encoded) -> Result<()>) -> Result<()> {
         let step = self.limits.rows;
         (0..rows.len())
             .step_by(step)
             .try_for_each(|start| emit(rows.slice(start, step.min(rows.len() - start)).encode(&self.stored)?))
-    }
-
-    /// Gives the segments of one level that holds all of `levels`. It works on a range of keys at a time.
-    pub(super) fn merge(&self, levels: &[Level], emit: &mut dyn FnMut(Encoded) -> Result<()>) -> Result<()> {
-        let pieces: Vec<_> = levels.iter().flatten().collect();
-        let mut starts = vec![0; pieces.len()];
-        for end in self.boundaries(&pieces)?.into_iter().map(Some).chain([None]) {
-            let mut selections = Vec::new();
-            for (piece, start) in pieces.iter().zip(&mut starts) {
-                let find = |key: &Vec<Value>| self.finder(&piece.segment).find(key).map(|rows| rows.start);
-                let end = end.as_ref().map_or(Ok(piece.segment.rows()), find)?;
-                selections.push((*piece, piece.live(std::mem::replace(start, end)..end).collect()));
-            }
-            if let Some(rows) = self.read(&selections)? {
-                self.encode(self.folded(rows)?, emit)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Keys that cut the pieces' rows into ranges of about one segment each.
-    fn boundaries(&self, pieces: &[&Piece]) -> Result<Vec<Vec<Value>>> {
-        const SAMPLES_PER_PIECE: u64 = 8;
-        let rows: u64 = pieces.iter().map(|piece| u64::from(piece.segment.rows())).sum();
-        let row_bytes = pieces.iter().map(|piece| piece.plain_bytes).sum::<u64>() / rows.max(1);
-        let wanted = (self.limits.rows as u64).min(self.limits.plain_bytes as u64 / row_bytes.max(1)).max(2) * 7 / 8;
-        if rows <= wanted {
-            return Ok(Vec::new());
-        }
-        let stride = (wanted / (SAMPLES_PER_PIECE * pieces.len() as u64)).max(1);
-        let mut samples = Vec::new();
-        for piece in pieces {
-            let mut finder = self.finder(&piece.segment);
-            for row in (0..finder.rows).step_by(stride as usize) {
-                samples.push(finder.readers.iter_mut().map(|reader| reader.value(row)).collect::<Result<Vec<_>>>()?);
-            }
-        }
-        samples.sort_unstable();
-        Ok(samples.into_iter().step_by((wanted / stride) as usize).skip(1).collect())
     }
 
     /// The given rows of each piece, which must rise. `None` if there are none.

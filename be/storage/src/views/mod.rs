@@ -12,6 +12,7 @@ mod fold;
 mod levels;
 mod memo;
 mod repair;
+mod sweep;
 
 use std::sync::Arc;
 

@@ -187,7 +187,7 @@ impl Member {
         self.solitude.clone().try_read_owned().ok().filter(|_| self.is_alone())
     }
 
-    fn is_alone(&self) -> bool {
+    pub(crate) fn is_alone(&self) -> bool {
         self.is_alone.load(SeqCst)
     }
 

@@ -167,7 +167,7 @@ fn numbers(range: std::ops::Range<i64>) -> Result<RecordBatch> {
 }
 
 fn number_stream(batches: impl futures::Stream<Item = Result<RecordBatch>> + Send + 'static) -> Outcome {
-    Outcome::Rows { columns: vec![number_column()], batches: batches.boxed() }
+    Outcome::Rows { columns: [number_column()].into(), batches: batches.boxed() }
 }
 
 fn table(columns: Vec<(DataType, Vec<Value>)>) -> Outcome {

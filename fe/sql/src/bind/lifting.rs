@@ -13,6 +13,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use staffa_catalog::state::Table;
 use staffa_common::ids::ColumnId;
 use staffa_common::{DataType, Value};
+use staffa_exec::{Recipe, scalar_call};
 use staffa_parser::sqlparser::ast::{self, BinaryOperator, Expr as Sql, UnaryOperator};
 use staffa_parser::sqlparser::tokenizer::Location;
 
@@ -122,9 +123,8 @@ impl<'a> Lifter<'a> {
         self.done.values.push(value);
     }
 
-    fn lift_term(&mut self, written: &Sql, bound: &mut Expr) {
+    fn lift_term(&mut self, written: &Sql, bound: &mut Expr) -> Result<()> {
         match (written, bound) {
-            (Sql::Nested(inner), bound) => self.lift_term(inner, bound),
             (
                 Sql::Between { negated: false, low, high, .. },
                 Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }),
@@ -135,8 +135,12 @@ impl<'a> Lifter<'a> {
                     }
                 }
             }
-            (Sql::InList { list, .. }, Expr::InList(bound)) => {
-                list.iter().zip(&mut bound.list).for_each(|(written, item)| self.lift(&bound.expr, written, item));
+            (Sql::InList { list, .. }, bound) => {
+                let Expr::InList(own) = bound else { return Ok(()) };
+                list.iter().zip(&mut own.list).for_each(|(written, item)| self.lift(&own.expr, written, item));
+                if own.list.iter().any(|item| matches!(item, Expr::Placeholder(_))) {
+                    *bound = scalar_call(Recipe::Sealed, vec![std::mem::take(bound)])?;
+                }
             }
             (Sql::BinaryOp { left: first, op, right: second }, Expr::BinaryExpr(BinaryExpr { left, right, .. })) => {
                 use BinaryOperator::*;
@@ -147,6 +151,7 @@ impl<'a> Lifter<'a> {
             }
             _ => {}
         }
+        Ok(())
     }
 }
 
@@ -168,7 +173,7 @@ impl Binder<'_> {
                 Sql::BinaryOp { op: BinaryOperator::And, left, right } => waiting.extend([&**right, left]),
                 _ => {
                     let mut bound = self.condition(term)?;
-                    self.lifter.iter_mut().for_each(|lifter| lifter.lift_term(term, &mut bound));
+                    self.lifter.iter_mut().try_for_each(|lifter| lifter.lift_term(term, &mut bound))?;
                     terms.push(bound);
                 }
             }

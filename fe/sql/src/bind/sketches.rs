@@ -7,6 +7,7 @@ use staffa_common::DataType::{self, Bitmap, Hll, Percentile};
 use staffa_exec::sql_type;
 use staffa_parser::sqlparser::ast::WindowType;
 
+use super::constant_of;
 use super::typing::case;
 use super::{Binder, invalid};
 use crate::functions::{Reading, SketchAggregate};
@@ -102,6 +103,9 @@ impl Binder<'_> {
         let sketch = call.filter.take().into_iter().fold(sketch, |sketch, filter| case([(*filter, sketch)], None));
         if let Reading::Quantile(bits) = &mut reading {
             *bits = self.fraction(name, rest.remove(0))?.to_bits();
+            if !rest.iter().all(|own| constant_of(own).is_some_and(|(data_type, _)| data_type.is_numeric())) {
+                return Err(invalid(format!("the third argument of {name} must be a constant number")));
+            }
         }
         let merged = |binder: &mut Self, sketch, reading| {
             let call = AggregateFunctionParams { args: vec![sketch], ..call.clone() };

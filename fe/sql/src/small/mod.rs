@@ -108,8 +108,11 @@ fn reads_of<'a>(query: &Arc<SmallQuery>, parameters: &[Value], context: &'a Quer
 
 fn batch_of(rows: Rows, instance: &Instance) -> Option<RecordBatch> {
     let template = &instance.template;
-    let arrays =
-        rows.columns.iter().zip(&template.columns).map(|(values, column)| array_of(column.data_type, values.iter()));
+    let arrays = rows
+        .columns
+        .iter()
+        .zip(template.columns.iter())
+        .map(|(values, column)| array_of(column.data_type, values.iter()));
     let options = RecordBatchOptions::new().with_row_count(Some(rows.count)).with_match_field_names(false);
     RecordBatch::try_new_with_options(template.schema.clone(), arrays.collect(), &options).ok()
 }

@@ -5,9 +5,9 @@ use std::cell::RefCell;
 use datafusion::common::{DFSchema, NullEquality};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, FetchType, JoinType, LogicalPlan, SkipType};
-use staffa_common::DataType;
 use staffa_common::formula::{Operation, Term};
 use staffa_common::ids::ColumnId;
+use staffa_common::{DataType, Value};
 use staffa_exec::plan::AggregateFunction;
 use staffa_exec::sql_type;
 use staffa_lookup::SmallQuery;
@@ -20,11 +20,13 @@ use crate::place::aggregate_call;
 
 /// Steps run by recursion, on the connection's stack.
 const MAX_STEPS: usize = 48;
+/// These bound what one formula can make of the rows that were read.
+const MAX_JOINED_TERMS: usize = 32;
+const MAX_CONSTANT_BYTES: usize = 1024;
 /// The functions of text whose results are about as long as their arguments. No budget could stop another in time.
-const MODEST_FUNCTIONS: [&str; 18] = [
+const MODEST_FUNCTIONS: [&str; 17] = [
     "coalesce",
     "concat",
-    "concat_ws",
     "date_format",
     "dayname",
     "from_unixtime",
@@ -126,13 +128,8 @@ impl Translator<'_> {
                 let (width, is_wider) = (plan.schema().fields().len(), !operands.computed.is_empty());
                 let input = operands.under(input);
                 sort.fetch.into_iter().for_each(|rows| self.stop_early(&input, &keys, rows));
-                let sorted = Step::Sort(input, keys);
-                let sorted = if is_wider { select(sorted, 0..width) } else { sorted };
-                if sort.fetch.is_some() {
-                    Step::Limit { input: sorted.into(), skip: 0, fetch: sort.fetch }
-                } else {
-                    sorted
-                }
+                let sorted = Step::Sort(input, keys, sort.fetch.unwrap_or(usize::MAX));
+                if is_wider { select(sorted, 0..width) } else { sorted }
             }
             LogicalPlan::Limit(limit) => {
                 let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
@@ -200,6 +197,8 @@ impl Translator<'_> {
                 let bound = staffa_functions::bind_call(name, arguments, zone);
                 bound.is_ok_and(|(_, own)| own.return_type.is_float() || own.return_type.integer_range().is_some())
             }
+            Term::Apply(Operation::Call { name, .. }, _) if name == "concat" => formula.0.len() <= MAX_JOINED_TERMS,
+            Term::Constant(_, Value::Bytes(text)) => text.len() <= MAX_CONSTANT_BYTES,
             _ => true,
         };
         formula.0.iter().all(is_modest).then(|| Computed::new(formula, inputs.into_inner(), zone.to_string()))

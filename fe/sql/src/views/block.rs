@@ -11,6 +11,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
     Aggregate, Expr, Filter, Join, JoinType, Limit, LogicalPlan, LogicalPlanBuilder, Projection, Sort, TableScan,
 };
+use staffa_common::formula::Formula;
 use staffa_common::time_zone::TimeZone;
 use staffa_common::view::MaterializedView;
 
@@ -30,7 +31,7 @@ impl From<DataFusionError> for Mismatch {
 
 pub type Match<T> = Result<T, Mismatch>;
 
-/// The inputs through which one row of a view can stand for all of its table's rows. No join puts NULLs in their place.
+/// The inputs through which one row of a view can stand for all of its table's rows.
 fn open_inputs(plan: &LogicalPlan) -> [Option<&LogicalPlan>; 2] {
     use JoinType::*;
     match plan {
@@ -39,8 +40,8 @@ fn open_inputs(plan: &LogicalPlan) -> [Option<&LogicalPlan>; 2] {
         }
         LogicalPlan::Sort(Sort { input, .. }) | LogicalPlan::Limit(Limit { input, .. }) => [Some(input), None],
         LogicalPlan::Join(join) => [
-            matches!(join.join_type, Inner | Left | LeftSemi | LeftAnti).then_some(&*join.left),
-            matches!(join.join_type, Inner | Right | RightSemi | RightAnti).then_some(&*join.right),
+            matches!(join.join_type, Inner | Left | Right | Full | LeftSemi | LeftAnti).then_some(&*join.left),
+            matches!(join.join_type, Inner | Left | Right | Full | RightSemi | RightAnti).then_some(&*join.right),
         ],
         _ => [None, None],
     }
@@ -63,6 +64,10 @@ fn scans_below(plan: &LogicalPlan) -> Vec<&TableScan> {
     scans
 }
 
+pub fn check_single_rows(view: &MaterializedView) -> Match<()> {
+    if view.derivation.is_grouped() { Err(Mismatch("the query reads single rows".to_owned())) } else { Ok(()) }
+}
+
 pub struct Block<'a> {
     pub scan: &'a TableScan,
     pub(super) table: Scanned<'a>,
@@ -73,6 +78,9 @@ pub struct Block<'a> {
     view_scan: LogicalPlan,
     /// Every condition that the block's rows meet, over the table's own columns.
     pub conditions: Vec<Expr>,
+    /// Whether an outer join so far may put NULLs in place of the table's row. An expression may then not be NULL
+    /// where a stored one is.
+    pub is_padded: bool,
     inlined: Inlined,
     names_made: &'a Cell<usize>,
 }
@@ -85,9 +93,19 @@ impl<'a> Block<'a> {
         names_made: &'a Cell<usize>,
     ) -> Match<Self> {
         let table = StoredTable::of(scan).ok_or_else(|| Mismatch("the query reads no table".to_owned()))?;
-        let (columns, view_scan, conditions, inlined) = Default::default();
-        let mut block =
-            Self { scan, table: Scanned::of(scan), view, zone, columns, view_scan, conditions, inlined, names_made };
+        let (columns, view_scan, conditions, is_padded, inlined) = Default::default();
+        let mut block = Self {
+            scan,
+            table: Scanned::of(scan),
+            view,
+            zone,
+            columns,
+            view_scan,
+            conditions,
+            is_padded,
+            inlined,
+            names_made,
+        };
         let fields = view
             .derivation
             .columns()
@@ -104,12 +122,11 @@ impl<'a> Block<'a> {
         unique_name(shown, self.names_made.get())
     }
 
-    /// A plan with the rows and columns of `top`.
+    /// A plan with the rows and columns of `top`, which is an aggregation if the view groups.
     pub fn rewrite(&mut self, top: &LogicalPlan) -> Match<LogicalPlan> {
         let (plan, outputs) = match top {
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate)?,
             _ => {
-                self.check_single_rows()?;
                 let plan = self.reroute(top)?;
                 let output = |column| self.over_keys(&self.inlined.apply(&Expr::Column(column))?);
                 (plan, top.schema().columns().into_iter().map(output).collect::<Match<Vec<_>>>()?)
@@ -129,8 +146,18 @@ impl<'a> Block<'a> {
             .ok_or_else(|| Mismatch("the query may read rows that the view's WHERE leaves out".to_owned()))
     }
 
-    fn check_single_rows(&self) -> Match<()> {
-        if self.view.derivation.is_grouped() { Err(Mismatch("the query reads single rows".to_owned())) } else { Ok(()) }
+    fn pad(&mut self) -> Match<()> {
+        self.check_filter()?;
+        if self.inlined.0.keys().any(|column| self.inlined.is_computed(column)) {
+            return Err(Mismatch("the query computes a column below an outer join".to_owned()));
+        }
+        self.is_padded = true;
+        Ok(())
+    }
+
+    /// What `expr` would be in the view's definition.
+    pub fn formula(&self, expr: &Expr) -> Option<Formula> {
+        self.table.formula(expr).filter(|formula| !self.is_padded || formula.as_column().is_some())
     }
 
     fn aggregate(&mut self, aggregate: &Aggregate) -> Match<(LogicalPlan, Vec<Expr>)> {
@@ -170,7 +197,8 @@ impl<'a> Block<'a> {
                 let (input, mut kept) = (self.reroute(&filter.input)?, Vec::new());
                 for condition in split_conjunction(&filter.predicate) {
                     let condition = self.inlined.apply(condition)?;
-                    if !self.table.formula(&condition).is_some_and(|own| self.view.derivation.filter.contains(&own)) {
+                    let is_met = |own| !self.is_padded && self.view.derivation.filter.contains(&own);
+                    if !self.formula(&condition).is_some_and(is_met) {
                         kept.push(self.over_keys(&condition)?);
                     }
                     self.conditions.push(condition);
@@ -190,6 +218,12 @@ impl<'a> Block<'a> {
                     join.on.iter().map(|(left, right)| Ok((rewrite(left)?, rewrite(right)?))).collect::<Match<_>>()?;
                 let filter = join.filter.as_ref().map(rewrite).transpose()?;
                 let Join { join_type, join_constraint, null_equality, null_aware, .. } = *join;
+                if matches!(
+                    (join_type, is_left),
+                    (JoinType::Full, _) | (JoinType::Left, false) | (JoinType::Right, true)
+                ) {
+                    self.pad()?;
+                }
                 LogicalPlan::Join(Join::try_new(
                     left,
                     right,
@@ -202,7 +236,7 @@ impl<'a> Block<'a> {
                 )?)
             }
             LogicalPlan::Sort(Sort { input, .. }) | LogicalPlan::Limit(Limit { input, .. }) => {
-                self.check_single_rows()?;
+                check_single_rows(self.view)?;
                 let input = self.reroute(input)?;
                 // A condition above a limit says nothing of the rows that reach it.
                 self.check_filter()?;
@@ -220,7 +254,7 @@ impl<'a> Block<'a> {
         }
         let keys = &self.view.derivation.keys;
         let replace = |part: Expr| {
-            let key = self.table.formula(&part).and_then(|own| keys.iter().position(|key| key.formula == own));
+            let key = self.formula(&part).and_then(|own| keys.iter().position(|key| key.formula == own));
             Ok(match key.map(|key| self.columns[key].clone()).or_else(|| self.over_coarser_time(&part)) {
                 Some(replaced) => Transformed::new(replaced, true, TreeNodeRecursion::Jump),
                 None => Transformed::no(part),

@@ -4,13 +4,13 @@ use std::cell::Cell;
 
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{Column, Result, TableReference};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::logical_expr::{Aggregate, Expr, JoinType, LogicalPlan, TableScan};
 use staffa_catalog::state::{Table, ViewState};
 use staffa_common::formula::{Comparison, Operation, Term};
 use staffa_common::ids::ColumnId;
 use staffa_common::view::{Derivation, MaterializedView};
 
-use super::block::{Block, Match, Mismatch, scans_of};
+use super::block::{Block, Match, Mismatch, check_single_rows, scans_of};
 use crate::context::QueryContext;
 use crate::formulas::Restriction;
 use crate::sizes::{table_rows, view_rows};
@@ -45,7 +45,7 @@ pub fn rewrite(plan: LogicalPlan, context: &QueryContext) -> Result<Rewritten> {
     let mut chooser = Chooser { context, names_made: Cell::new(FIRST_NAME), verdicts: Vec::new() };
     let choose = |node: LogicalPlan| match chooser.choose(&node) {
         Some(plan) => Ok(Transformed::new(plan, true, TreeNodeRecursion::Continue)),
-        None => Ok(Transformed::no(node)),
+        None => chooser.choose_for_tests(node),
     };
     let plan = plan.transform_down_with_subqueries(choose)?.data;
     let note = |(_, view, table, verdict): &(_, &MaterializedView, String, Option<String>)| match verdict {
@@ -84,6 +84,24 @@ impl<'a> Chooser<'a> {
         Some(plan)
     }
 
+    /// The side of a semi or anti join that is only searched may lose its repeats.
+    fn choose_for_tests(&mut self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        use JoinType::*;
+        let LogicalPlan::Join(mut join) = plan else { return Ok(Transformed::no(plan)) };
+        let searched = match join.join_type {
+            LeftSemi | LeftAnti | LeftMark => &mut join.right,
+            RightSemi | RightAnti | RightMark => &mut join.left,
+            _ => return Ok(Transformed::no(LogicalPlan::Join(join))),
+        };
+        let keys: Vec<_> = searched.schema().columns().into_iter().map(Expr::Column).collect();
+        // With no keys, an aggregation would make a row of none.
+        let distinct =
+            (!keys.is_empty()).then(|| Aggregate::try_new(searched.clone(), keys, Vec::new())).transpose()?;
+        let chosen = distinct.and_then(|distinct| self.choose(&LogicalPlan::Aggregate(distinct)));
+        let is_changed = chosen.map(|plan| *searched = plan.into()).is_some();
+        Ok(Transformed::new_transformed(LogicalPlan::Join(join), is_changed))
+    }
+
     fn verdict(&mut self, scan: &TableScan, view: &MaterializedView) -> Option<&mut Option<String>> {
         let mut verdicts = self.verdicts.iter_mut();
         verdicts
@@ -116,6 +134,9 @@ impl<'a> Chooser<'a> {
             ViewState::Active => None,
         };
         obstacle.map_or(Ok(()), |reason| Err(Mismatch(reason)))?;
+        if !matches!(top, LogicalPlan::Aggregate(_)) {
+            check_single_rows(view)?;
+        }
         let mut block = Block::new(scan, view, zone, &self.names_made)?;
         let plan = block.rewrite(top)?;
 

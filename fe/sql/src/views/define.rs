@@ -13,7 +13,7 @@ use staffa_common::ids::{ColumnId, TableId, ViewId};
 use staffa_common::schema::{Column, Fold};
 use staffa_common::session::ResultColumn;
 use staffa_common::view::{Derivation, Derived};
-use staffa_common::{DataType, Error};
+use staffa_common::{DataType, Error, Value};
 use staffa_exec::{from_datafusion, known_type, to_datafusion};
 use staffa_parser::sqlparser::ast::{Query, SetExpr, TableFactor, TableWithJoins};
 
@@ -189,7 +189,8 @@ impl Layout<'_> {
             (known.column.fold, &known.formula, known.counts_nulls) == (Some(fold), &formula, counts_nulls)
         };
         if !self.view.measures.iter().any(is_same) {
-            let column = Column { fold: Some(fold), ..self.new_column(name, data_type) };
+            let backfill = if counts_nulls { Value::Int(0) } else { Value::Null };
+            let column = Column { fold: Some(fold), backfill, ..self.new_column(name, data_type) };
             self.view.measures.push(Derived { column, formula, counts_nulls });
         }
     }

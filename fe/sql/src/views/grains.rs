@@ -72,7 +72,7 @@ fn grain_of(formula: &Formula) -> Option<(ColumnId, Grain, bool)> {
         "date_format" => Grain::shown_by(word)?,
         _ if operands.len() > 1 => return None,
         "date" | "to_date" | "dayofmonth" | "dayofweek" | "dayofyear" | "dayname" | "weekday" => Grain::Day,
-        "week" | "weekofyear" | "yearweek" => Grain::Day,
+        "week" | "weekofyear" | "yearweek" | "to_days" => Grain::Day,
         "monthname" | "last_day" => Grain::Month,
         part => Grain::named(part)?,
     };

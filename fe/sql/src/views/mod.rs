@@ -18,11 +18,15 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{Expr, Projection, TableScan};
 use staffa_common::formula::Formula;
 use staffa_common::schema::Column as StoredColumn;
+use staffa_common::{Error, ErrorKind};
+use staffa_exec::to_datafusion;
 
 pub use self::choice::{Rewritten, rewrite};
 pub use self::define::lacks_view;
 use crate::formulas::formula_of;
 use crate::tables::StoredTable;
+
+const MAX_INLINED_SIZE: usize = 1000;
 
 /// A table's columns under the names that one scan gives them.
 struct Scanned<'a>(HashMap<Column, &'a StoredColumn>);
@@ -56,7 +60,20 @@ impl Inlined {
             Some(definition) => Ok(Transformed::yes(definition.clone())),
             None => Ok(Transformed::no(part)),
         };
-        Ok(expr.clone().unalias_nested().data.transform_up(inline)?.data)
+        let (inlined, mut size) = (expr.clone().unalias_nested().data.transform_up(inline)?.data, 0);
+        let count = |_: &Expr| {
+            size += 1;
+            Ok(size > MAX_INLINED_SIZE)
+        };
+        // Each projection of a chain can double it.
+        if inlined.exists(count)? && expr.column_refs().into_iter().any(|column| self.is_computed(column)) {
+            return Err(to_datafusion(Error::new(ErrorKind::LimitExceeded, "an expression is too large")));
+        }
+        Ok(inlined)
+    }
+
+    fn is_computed(&self, column: &Column) -> bool {
+        self.0.get(column).is_some_and(|definition| definition.try_as_col().is_none())
     }
 
     /// Adds a projection that lies above all those so far.
