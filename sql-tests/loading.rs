@@ -148,11 +148,11 @@ fn columns_are_computed_from_fields(shape: Shape) {
     ];
     assert_eq!(rows, expected);
 
-    site.sql("CREATE TABLE test.u (a STRING, b STRING, n BIGINT, m INT)");
+    site.sql("DROP TABLE test.t; CREATE TABLE test.t (a STRING, b STRING, n BIGINT, m INT)");
     let doublings: String = (1..=40).map(|step| format!(", t{step} = t{0} + t{0}", step - 1)).collect();
     let once = format!("columns: x, y, a = uuid(), b = a, t0 = cast(x AS BIGINT){doublings}, n = t40, m = y");
     assert_eq!(site.stream_load(&[&once], &["1\t\n"])["Message"], "OK");
-    assert_eq!(site.sql("SELECT a = b, n, m FROM test.u"), ["1 1099511627776 NULL"]);
+    assert_eq!(site.sql("SELECT a = b, n, m FROM test.t"), ["1 1099511627776 NULL"]);
 }
 
 fn a_computed_value_that_does_not_fit_is_a_bad_row(shape: Shape) {

@@ -120,6 +120,12 @@ impl Execution {
         Payer::of(self.group.as_deref())
     }
 
+    /// Called between pieces of work. It may wait for a turn.
+    pub(crate) fn go_on(&self) -> Result<()> {
+        turns::take(self);
+        self.check_cancelled()
+    }
+
     pub fn check_cancelled(&self) -> Result<()> {
         if self.cancellation.is_cancelled() { Err(cancelled()) } else { Ok(()) }
     }

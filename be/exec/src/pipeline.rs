@@ -52,8 +52,7 @@ impl Feed {
                 None => emit(batch),
             }
         }
-        turns::take(execution);
-        execution.check_cancelled()?;
+        execution.go_on()?;
         self.source.read(morsel, &mut |batch| through(&self.operators, batch, execution, emit))
     }
 }

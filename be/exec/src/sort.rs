@@ -205,8 +205,7 @@ pub fn sorted_rows(relation: &Relation, keys: &[SortKey], execution: &Arc<Execut
     let shared = buckets.clone();
     let payer = execution.payer();
     let sort = move |(): &mut (), bucket: usize| {
-        crate::turns::take(&execution);
-        execution.check_cancelled().and_then(|()| sort_bucket(&mut shared[bucket].lock(), &order, &execution))
+        execution.go_on().and_then(|()| sort_bucket(&mut shared[bucket].lock(), &order, &execution))
     };
     workers::run(payer, 0..buckets.len(), vec![(); thread_count()], Arc::new(sort))?;
     let mut sorted = Vec::with_capacity(rows);

@@ -91,7 +91,7 @@ pub fn evaluate(
     let rows = relation.rows.rows;
     let _frames = Charge::of(&execution.memory, rows * 32)?;
     for (function, slot) in &window.functions {
-        execution.check_cancelled()?;
+        execution.go_on()?;
         let (shape, column) = match function {
             WindowFunction::Ranking(ranking) => {
                 (Shape::of_type(DataType::BigInt), Vector::int(partitions.rankings(*ranking), None))

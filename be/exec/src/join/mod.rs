@@ -152,7 +152,7 @@ impl Joiner {
     ) -> Result<()> {
         self.index.for_each_pairing(found, numbers, ranks, |probe_rows, build_rows| {
             if self.index.max_matches > 1 {
-                self.execution.check_cancelled()?;
+                self.execution.go_on()?;
             }
             let mut passing = None;
             if let Some((kernel, origins)) = &self.residual {

@@ -112,5 +112,6 @@ fn by_line_a_broken_line_spoils_no_other() {
 fn listed_columns_limit_the_keys_read() {
     let listed = |name: &str| ReadOptions { columns: Some(vec![name.to_owned()]), ..json() };
     assert_eq!(rows(r#"{"id":1,"name":"oak"}"#, &id_and_name(), listed("name")), ["NULL|oak"]);
-    assert_mentions(&failure("{}", &id_and_name(), listed("nmae")), "Unknown column 'nmae'");
+    let mistyped = ReadOptions { columns: Some(vec!["id".to_owned(), "nmae".to_owned()]), ..json() };
+    assert_mentions(&failure("{}", &id_and_name(), mistyped), "Unknown column 'nmae'");
 }

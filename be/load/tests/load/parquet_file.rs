@@ -33,7 +33,7 @@ fn list() -> ArrayRef {
 #[test]
 fn expressions_read_columns_in_their_own_types() {
     let body = file(vec![
-        ("unused", list()),
+        ("unused", arrow::compute::concat(&[&list(), &list()]).unwrap()),
         ("name", Arc::new(StringArray::from(vec!["a", "b"]))),
         ("Scratch", Arc::new(Int64Array::from(vec![7, 1 << 40]))),
     ]);
