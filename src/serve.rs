@@ -7,10 +7,17 @@ use staffa_common::{Error, Result};
 use staffa_server::{Addresses, Node, NodeOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
+/// How many ready sockets are taken from the kernel at once. Its queue keeps their order, and the runtime's do not.
+const SOCKETS_PER_CORE: usize = 4;
+
 /// Calls `when_ready` on a thread of its own once the node serves. If that gives false, the node stops.
 pub fn run(options: NodeOptions, when_ready: impl FnOnce(Addresses) -> Result<bool> + Send + 'static) -> Result<()> {
     crate::platform::raise_open_file_limit()?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .max_io_events_per_tick(SOCKETS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from))
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let mut signalled = pin!(async {

@@ -26,7 +26,7 @@ pub fn aggregate(mut rows: Rows, keys: &[usize], totals: &[Total]) -> Result<Row
     let mut columns = Vec::with_capacity(keys.len() + totals.len());
     columns.resize(keys.len(), Vec::new());
     for own in totals {
-        let ones = own.argument.is_none().then(|| vec![Value::Int(1); rows.count]).unwrap_or_default();
+        let ones = vec![Value::Int(1); if own.argument.is_none() { rows.count } else { 0 }];
         let values = group_of.iter().copied().zip(own.argument.map_or(&ones, |column| &rows.columns[column]));
         let values = values.filter(|(_, value)| !matches!(value, Value::Null));
         columns.push(if own.is_distinct {

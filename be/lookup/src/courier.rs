@@ -14,6 +14,8 @@ use crate::rows::Rows;
 
 /// A backend runs one call's queries on one thread, so many waiting queries go in several calls at once.
 const REQUESTS_PER_CALL: usize = 32;
+/// With only one call out, each side would idle while the other works.
+const USUAL_CALLS: usize = 3;
 
 #[derive(Default)]
 pub struct Courier(Mutex<HashMap<NodeId, Line>>);
@@ -32,7 +34,9 @@ impl Courier {
             let mut lines = self.0.lock();
             let line = lines.entry(node).or_default();
             line.waiting.push((request, reply));
-            let needs_carrier = line.carriers == 0 || line.waiting.len().is_multiple_of(REQUESTS_PER_CALL);
+            let waiting = line.waiting.len();
+            let is_worth_another = line.carriers < USUAL_CALLS && waiting >= USUAL_CALLS;
+            let needs_carrier = line.carriers == 0 || is_worth_another || waiting.is_multiple_of(REQUESTS_PER_CALL);
             line.carriers += usize::from(needs_carrier);
             needs_carrier
         };

@@ -23,7 +23,7 @@ pub use page::{PAGE_ROWS, Page};
 pub use reader::Segment;
 pub use seek::ColumnReader;
 pub use sketch::DistinctSketch;
-pub use writer::encode;
+pub use writer::{encode, encode_each};
 
 pub const MAX_SEGMENT_ROWS: usize = 1 << 20;
 

@@ -1,5 +1,6 @@
 //! An open segment. Pages are read, checked and cached when first asked for.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,6 +22,11 @@ use crate::footer::{
 };
 use crate::page::{PAGE_ROWS, Page};
 use crate::{join_halves, ordered_to_float};
+
+thread_local! {
+    /// Clearing a new one takes as long as reading a block.
+    static SCRATCH: Cell<Option<Scratch>> = const { Cell::new(None) };
+}
 
 pub struct Segment {
     footer: Footer,
@@ -146,7 +152,7 @@ impl Segment {
         if pages == 0 {
             return Ok(Vec::new());
         }
-        let mut scratch = Scratch::default();
+        let mut scratch = SCRATCH.take().unwrap_or_default();
         let mut values = Vec::with_capacity(rows.map_or(self.rows() as usize, <[u32]>::len));
         let page_of = |row: u32| row as usize / PAGE_ROWS;
         match rows {
@@ -161,6 +167,7 @@ impl Segment {
                 }
             }
         }
+        SCRATCH.set(Some(scratch));
         Ok(values)
     }
 

@@ -21,10 +21,15 @@ const BOUND_BYTES: usize = 64;
 
 /// The bytes of a whole segment file. `batch` has one array for each of `columns`, in the column's Arrow type.
 pub fn encode(columns: &[Column], batch: &RecordBatch) -> Result<Vec<u8>> {
-    assert!(batch.num_rows() <= MAX_SEGMENT_ROWS, "a segment was given too many rows");
+    encode_each(columns, batch.num_rows(), batch.columns().iter().cloned().map(Ok))
+}
+
+/// The same, with only one column in hand at a time.
+pub fn encode_each(columns: &[Column], rows: usize, arrays: impl Iterator<Item = Result<ArrayRef>>) -> Result<Vec<u8>> {
+    assert!(rows <= MAX_SEGMENT_ROWS, "a segment was given too many rows");
     let mut writer = Writer { file: [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat(), scratch: Scratch::default() };
-    let columns = columns.iter().zip(batch.columns()).map(|(column, array)| writer.column(column, array));
-    let footer = Footer { rows: batch.num_rows() as u32, columns: columns.collect::<Result<_>>()? };
+    let columns = columns.iter().zip(arrays).map(|(column, array)| writer.column(column, &array?));
+    let footer = Footer { rows: rows as u32, columns: columns.collect::<Result<_>>()? };
     let footer = postcard::to_stdvec(&footer).map_err(Error::internal)?;
     let mut file = writer.file;
     file.extend(&footer);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, Float64Array, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType as ArrowType, Float64Type};
+use arrow::datatypes::{DataType as ArrowType, Float64Type, Int64Type};
 use staffa_common::backend::TabletRows;
 use staffa_common::schema::{Column, Fold, KeyModel, TableSchema};
 use staffa_common::text::format_value;
@@ -146,14 +146,22 @@ fn sum(array: &ArrayRef, data_type: DataType, grouping: &Groups) -> Result<Array
     if let Some((least, greatest)) = data_type.integer_range() {
         let (group_of, mut totals) = (grouping.of_rows(array.len()), vec![0i128; groups.len() + 1]);
         let (mut row, mut wrapped) = (0, groups.len());
-        map_integers(array, |value| {
+        let mut add = |value| {
             let group = if is_present(nulls, row) { group_of[row as usize] as usize } else { groups.len() };
             let (total, has_wrapped) = totals[group].overflowing_add(value);
             (totals[group], row) = (total, row + 1);
             if has_wrapped {
                 wrapped = wrapped.min(group);
             }
-        });
+        };
+        match array.as_primitive_opt::<Int64Type>().filter(|_| nulls.is_none()) {
+            // The usual case, in which no total can wrap.
+            Some(narrow) => group_of
+                .iter()
+                .zip(narrow.values())
+                .for_each(|(&group, &value)| totals[group as usize] += i128::from(value)),
+            None => _ = map_integers(array, &mut add),
+        }
         totals.pop();
         let unfit = totals[..wrapped].iter().position(|total| !(least..=greatest).contains(total)).unwrap_or(wrapped);
         return groups

@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
 use arrow::compute::{concat, take};
-use arrow::datatypes::{Field, Schema};
 use staffa_common::ids::ColumnId;
 use staffa_common::rows::plain_bytes;
 use staffa_common::schema::{Column, TableSchema};
 use staffa_common::{DataType, Result, Value};
+use staffa_segment::encode_each;
 
 use crate::order::SortKey;
 
@@ -71,9 +71,7 @@ impl Rows {
     pub fn encode(self, schema: &TableSchema) -> Result<Encoded> {
         let (rows, plain_bytes) = (self.len() as u32, plain_bytes(&self.arrays) as u64);
         let columns: Vec<Column> = schema.columns.iter().chain(self.flags).cloned().collect();
-        let fields: Vec<_> = self.arrays.iter().map(|array| Field::new("", array.data_type().clone(), true)).collect();
-        let batch = RecordBatch::try_new(Arc::new(Schema::new(fields)), self.arrays)?;
-        Ok(Encoded { bytes: staffa_segment::encode(&columns, &batch)?, rows, plain_bytes })
+        Ok(Encoded { bytes: encode_each(&columns, rows as usize, self.arrays.into_iter().map(Ok))?, rows, plain_bytes })
     }
 }
 

@@ -114,7 +114,7 @@ impl Upkeep<'_> {
         Ok(Piece { segment: run.segment.clone(), hidden: None, plain_bytes: run.plain_bytes, stored: None })
     }
 
-    pub(super) fn encode(&self, rows: Rows, emit: &mut dyn FnMut(Encoded) -> Result<()>) -> Result<()> {
+    fn encode(&self, rows: Rows, emit: &mut dyn FnMut(Encoded) -> Result<()>) -> Result<()> {
         let step = self.limits.rows;
         (0..rows.len())
             .step_by(step)

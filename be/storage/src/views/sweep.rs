@@ -6,16 +6,17 @@ use arrow::array::ArrayRef;
 use staffa_common::rows::plain_bytes;
 use staffa_common::schema::Column;
 use staffa_common::{Result, Value};
+use staffa_segment::encode_each;
 
 use super::Upkeep;
 use super::fold::{Formulas, concatenated};
 use super::levels::{Finder, Level, Piece};
 use crate::changes::{Selection, read};
-use crate::rows::{Encoded, Rows};
+use crate::rows::{Encoded, Rows, join};
 
 const RANGE_ROWS: u64 = 1 << 15;
-/// Reading fewer from a segment costs as much.
-const PIECE_ROWS: u64 = 2048;
+/// With fewer from each segment, most blocks would be unpacked for two ranges.
+const PIECE_ROWS: u64 = 6144;
 const SAMPLES_PER_PIECE: u64 = 4;
 
 type Emit<'a> = &'a mut dyn FnMut(Encoded) -> Result<()>;
@@ -27,6 +28,31 @@ impl Ranges {
     fn most_rows(&self) -> u64 {
         let sums = self.0.iter().map(|ends| ends.iter().copied().map(u64::from).sum::<u64>());
         sums.scan(0, |last, sum| Some(sum - std::mem::replace(last, sum))).max().unwrap_or(0)
+    }
+}
+
+/// The rows of the next segment.
+#[derive(Default)]
+struct Waiting {
+    /// The pieces of each column.
+    columns: Vec<Vec<ArrayRef>>,
+    rows: usize,
+    plain_bytes: usize,
+}
+
+impl Waiting {
+    fn add(&mut self, rows: Rows, plain_bytes: usize) {
+        (self.rows, self.plain_bytes) = (self.rows + rows.len(), self.plain_bytes + plain_bytes);
+        self.columns.resize(rows.arrays.len(), Vec::new());
+        self.columns.iter_mut().zip(rows.arrays).for_each(|(pieces, array)| pieces.push(array));
+    }
+
+    fn encode(self, columns: &[Column], emit: Emit) -> Result<()> {
+        if self.rows == 0 {
+            return Ok(());
+        }
+        let bytes = encode_each(columns, self.rows, self.columns.into_iter().map(join))?;
+        emit(Encoded { bytes, rows: self.rows as u32, plain_bytes: self.plain_bytes as u64 })
     }
 }
 
@@ -90,21 +116,22 @@ impl Upkeep<'_> {
         emit: Emit,
     ) -> Result<()> {
         let mut starts = vec![0; pieces.len()];
-        let (mut waiting, mut rows, mut bytes): (Vec<Vec<ArrayRef>>, _, _) = (Vec::new(), 0, 0);
+        let mut waiting = Waiting::default();
         for ends in ranges.0 {
             let spans = std::mem::replace(&mut starts, ends.clone()).into_iter().zip(ends);
             let selections: Vec<_> =
                 pieces.iter().zip(spans).map(|(&piece, (start, end))| (piece, piece.live_within(start..end))).collect();
             let Some(folded) = read(&selections)?.map(|rows| self.folded(rows)).transpose()? else { continue };
-            let own_bytes = plain_bytes(&folded.arrays);
-            if !waiting.is_empty() && !self.limits.admit(rows + folded.len(), bytes + own_bytes) {
-                self.encode(concatenated(std::mem::take(&mut waiting))?, emit)?;
-                (rows, bytes) = (0, 0);
+            for start in (0..folded.len()).step_by(self.limits.rows) {
+                let slice = folded.slice(start, self.limits.rows.min(folded.len() - start));
+                let bytes = plain_bytes(&slice.arrays);
+                if !self.limits.admit(waiting.rows + slice.len(), waiting.plain_bytes + bytes) {
+                    std::mem::take(&mut waiting).encode(&self.stored.columns, emit)?;
+                }
+                waiting.add(slice, bytes);
             }
-            (rows, bytes) = (rows + folded.len(), bytes + own_bytes);
-            waiting.push(folded.arrays);
         }
-        if waiting.is_empty() { Ok(()) } else { self.encode(concatenated(waiting)?, emit) }
+        waiting.encode(&self.stored.columns, emit)
     }
 
     /// How many rows like those of `pieces` fill a segment.
