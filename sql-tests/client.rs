@@ -111,12 +111,6 @@ impl Client {
 
     /// Gives the first statement's result, or the error of any.
     pub fn try_run(&mut self, sql: &str) -> Result<Reply, SqlError> {
-        let plain = if sql.contains(" ROLLUP ") && sql.starts_with("ALTER") || sql.contains("enable_materialized") {
-            "SELECT 1".into()
-        } else {
-            sql.replace("MATERIALIZED VIEW", "VIEW")
-        };
-        let sql = if std::env::var("PLAIN_VIEWS").is_ok() { &plain } else { sql };
         self.driver(async |connection| {
             let mut result = connection.query_iter(sql).await?;
             let (column_count, affected_rows) = (result.columns_ref().len(), result.affected_rows());

@@ -172,7 +172,7 @@ fn a_computed_value_that_does_not_fit_is_a_bad_row(shape: Shape) {
         ("columns: a, b, k = a FROM t", "syntax error"),
         ("columns: a, b, k = a; SELECT 1", "syntax error"),
         ("columns: a, b, k = 1, k = 2", "column `k` is named twice"),
-        ("columns: k, b, __op = 'delete'", "__op is not supported"),
+        ("columns: k, b, __op = 'delete'", "no key to delete by"),
         ("columns: k, b, uvv = to_bitmap(b)", "Unknown column 'uvv' in the load's columns"),
         ("columns: k, b, uv = to_bitmap(trim(b))", "line 2, column `uv`: value '-5' is not a valid whole number"),
         ("columns: a, k, uv = to_bitmap(k)", "line 2, column `uv`: value '-5' is not a valid whole number"),

@@ -24,6 +24,7 @@ ids! {
     ColumnId(u32);
     PartitionId(u64);
     ViewId(u64);
+    JobId(u64);
     /// One bucket of a table, across its partitions. The unit of placement.
     ShardId(u64);
     /// A load, or a flush or compaction job.

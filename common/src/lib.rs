@@ -9,6 +9,7 @@ pub mod error;
 pub mod formula;
 pub mod fs;
 pub mod ids;
+pub mod loads;
 pub mod manifest;
 pub mod partition;
 pub mod password;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{FileId, PartitionId, ShardId, TxnId, Version, ViewId};
+use crate::ids::{ColumnId, FileId, PartitionId, ShardId, TxnId, Version, ViewId};
+use crate::schema::Column;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShardManifest {
@@ -22,6 +23,8 @@ pub struct ShardManifest {
     pub pending: imbl::Vector<Arc<Commit>>,
     /// The materialized views that have been built. Their segments stand for `base_version` too.
     pub views: Arc<Vec<StoredView>>,
+    /// What prepared transactions will add if they commit. No reader sees it, but it moves and is repaired like the rest.
+    pub prepared: imbl::Vector<Arc<Commit>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,9 +62,9 @@ impl ShardManifest {
         Version(self.base_version.0 + self.pending.len() as u64)
     }
 
-    /// Every file and log batch that a reader of this manifest needs.
+    /// Every file and log batch that a replica of this manifest needs.
     pub fn files(&self) -> impl Iterator<Item = FileId> {
-        let steps = self.pending.iter().flat_map(|commit| &commit.steps);
+        let steps = self.pending.iter().chain(&self.prepared).flat_map(|commit| &commit.steps);
         let segments = self.base.iter().chain(self.views.iter().flat_map(StoredView::segments));
         segments.flat_map(SegmentMeta::files).chain(steps.filter_map(Step::file))
     }
@@ -112,6 +115,31 @@ pub enum Step {
     DeleteMarks(DeleteMarksMeta),
     /// Every row of these partitions goes: `TRUNCATE`, `DROP PARTITION` or an overwrite.
     Clear(Vec<PartitionId>),
+    /// How the commit's rows meet older rows of their keys.
+    Merge(Arc<MergeRule>),
+}
+
+/// For a unique or primary key table, in place of plain replacement.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MergeRule {
+    /// The columns that the rows give, if not all. The older row keeps its others.
+    pub given: Option<Vec<ColumnId>>,
+    /// A column that is not given has no default and cannot be NULL, so every key must have an older row.
+    pub needs_old_row: bool,
+    /// A row applies only if this is at least the older row's.
+    pub condition: Option<Column>,
+}
+
+impl MergeRule {
+    pub fn gives(&self, column: ColumnId) -> bool {
+        self.given.as_ref().is_none_or(|given| given.contains(&column))
+    }
+}
+
+impl Commit {
+    pub fn rule(&self) -> Option<&MergeRule> {
+        Step::rule_among(&self.steps)
+    }
 }
 
 impl Step {
@@ -121,8 +149,12 @@ impl Step {
             Self::LogBatch { batch, .. } => Some(*batch),
             Self::Segment(segment) => Some(segment.file),
             Self::DeleteMarks(marks) => Some(marks.file),
-            Self::Clear(_) => None,
+            Self::Clear(_) | Self::Merge(_) => None,
         }
+    }
+
+    pub fn rule_among(steps: &[Self]) -> Option<&MergeRule> {
+        steps.iter().find_map(|step| if let Self::Merge(rule) = step { Some(&**rule) } else { None })
     }
 }
 

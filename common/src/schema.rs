@@ -24,6 +24,20 @@ pub struct Column {
 }
 
 impl Column {
+    /// The fold as `CREATE TABLE` spells it.
+    pub fn fold_name(&self) -> Option<&'static str> {
+        self.fold.map(|fold| match fold {
+            Fold::Sum => "SUM",
+            Fold::Min => "MIN",
+            Fold::Max => "MAX",
+            Fold::Replace => "REPLACE",
+            Fold::ReplaceIfNotNull => "REPLACE_IF_NOT_NULL",
+            Fold::Union if self.data_type == DataType::Bitmap => "BITMAP_UNION",
+            Fold::Union if self.data_type == DataType::Hll => "HLL_UNION",
+            Fold::Union => "PERCENTILE_UNION",
+        })
+    }
+
     /// A nullable column with no default.
     pub fn new(id: ColumnId, name: impl Into<String>, data_type: DataType) -> Self {
         Self {

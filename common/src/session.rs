@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
@@ -54,7 +55,15 @@ pub enum Outcome {
         columns: Arc<[ResultColumn]>,
         batches: BoxStream<'static, Result<RecordBatch>>,
     },
+    /// The statement needs a file of the client's.
+    NeedsFile {
+        name: String,
+        load: LoadFile,
+    },
 }
+
+/// Takes the parts of a file, which end only if it is whole.
+pub type LoadFile = Box<dyn FnOnce(BoxStream<'static, Bytes>) -> BoxFuture<'static, Result<Outcome>> + Send>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResultColumn {

@@ -49,6 +49,8 @@ pub struct TextRows {
     pub columns: Vec<Vec<Cell>>,
     /// The line on which each row starts.
     pub lines: Vec<u64>,
+    /// Where each row lies in the chunk.
+    pub(crate) spans: Vec<Cell>,
     /// Rows that could not be split. They are in neither `columns` nor `lines`.
     pub rejections: Rejections,
 }
@@ -60,7 +62,8 @@ impl TextRows {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, line: u64, cells: &[Cell]) {
+    pub(crate) fn push(&mut self, line: u64, span: Range<usize>, cells: &[Cell]) {
+        self.spans.push(Cell::new(span, CellKind::Bare));
         self.lines.push(line);
         self.columns.iter_mut().zip(cells).for_each(|(column, &cell)| column.push(cell));
     }

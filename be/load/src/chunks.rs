@@ -9,7 +9,7 @@ use crate::MAX_ROW_BYTES;
 
 /// Small enough that a chunk and its cells stay in a core's cache.
 pub const CHUNK_BYTES: usize = 1 << 20;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// How many rows of `columns` columns to convert at once. Short rows can fill a wide table, so bytes are no bound.
 pub fn rows_per_chunk(columns: usize) -> usize {
@@ -31,6 +31,8 @@ pub struct Cut {
     pub(crate) rows: usize,
     /// For JSON, where each row lies and its line.
     pub(crate) objects: Vec<(Range<usize>, u64)>,
+    /// Objects in which no row was found.
+    pub(crate) rejections: crate::Rejections,
 }
 
 /// Finds where a format's rows end.

@@ -4,6 +4,7 @@
 //! each chunk into [`cells`] and converts them a column at a time. Parquet is spooled to a file, since its index
 //! comes last. `staffa load` surveys a file with the same cutting and splitting, so both sides see the same rows.
 
+mod arrow_stream;
 pub mod cells;
 pub mod chunks;
 pub mod compression;
@@ -12,11 +13,15 @@ mod convert;
 pub mod csv;
 pub mod json;
 mod mapping;
+mod messages;
+pub mod operations;
 pub mod parallel;
 pub mod parquet_file;
 mod reader;
 mod rows;
+mod typed;
 
+pub use messages::read_messages;
 pub use reader::{Format, ReadOptions, read};
 pub use rows::{Rejection, Rejections, Rows};
 

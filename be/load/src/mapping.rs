@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray};
+use arrow::array::{ArrayRef, NullArray, RecordBatch};
 use staffa_common::ids::ColumnId;
-use staffa_common::schema::{Column, TableSchema};
+use staffa_common::schema::{Column, KeyModel, TableSchema};
 use staffa_common::time_zone::TimeZone;
 use staffa_common::{DataType, Error, ErrorKind, Result, Value};
 
+use crate::MAX_FIELDS;
 use crate::cells::show;
 use crate::computed::{Assignment, Computation, assign, without_blanks};
 use crate::json::refuse_operation;
+use crate::operations::{Conditions, SIGNS, signed_deletes, true_rows};
 use crate::reader::ReadOptions;
 use crate::rows::{Rows, Verdicts};
 
@@ -25,7 +27,9 @@ enum Source {
 }
 
 pub(crate) struct Mapping {
-    pub schema: Arc<TableSchema>,
+    table: Arc<TableSchema>,
+    /// The table's columns, then the [`SIGNS`]. A column that some rows need not give may be NULL here.
+    pub schema: TableSchema,
     /// How each field is read: as its column, or else as a scratch value.
     pub fields: Vec<Column>,
     /// The fields that something needs, those of columns first and in the table's order.
@@ -34,6 +38,9 @@ pub(crate) struct Mapping {
     computations: Vec<(Computation, Column)>,
     /// One for each column.
     sources: Vec<Source>,
+    selects: Option<Computation>,
+    deletes: Option<Computation>,
+    is_partial: bool,
     pub local_now_micros: i64,
     pub strict: bool,
     pub zone: TimeZone,
@@ -42,12 +49,25 @@ pub(crate) struct Mapping {
 impl Mapping {
     /// A field that fills no column is a scratch value, of the type that `scratch_type` gives for its position.
     pub fn new(
-        schema: Arc<TableSchema>,
+        table: Arc<TableSchema>,
         names: &[String],
         scratch_type: impl Fn(usize) -> DataType,
         options: &ReadOptions,
     ) -> Result<Self> {
         let assignments = options.expressions.as_ref().map_or(&[][..], |expressions| &expressions.assignments);
+        if names.len() + assignments.len() > MAX_FIELDS {
+            return Err(Error::new(ErrorKind::LimitExceeded, format!("a load may name at most {MAX_FIELDS} columns")));
+        }
+        let is_sign = |name: &String| SIGNS.iter().any(|sign| sign.name.eq_ignore_ascii_case(name));
+        let may_delete = names.iter().chain(assignments.iter().map(|own| &own.name)).any(is_sign)
+            || options.conditions.as_ref().is_some_and(|conditions| conditions.deletes.is_some());
+        let mut schema = TableSchema::clone(&table);
+        if table.model != KeyModel::Duplicate && (may_delete || options.is_partial) {
+            let optional =
+                schema.columns.iter_mut().filter(|column| is_value(&table, column) && column.default.is_none());
+            optional.for_each(|column| column.nullable = true);
+        }
+        schema.columns.extend(SIGNS.clone());
         let computed: Vec<_> = assignments.iter().map(|assignment| schema.position_named(&assignment.name)).collect();
         let mut sources: Vec<Option<Source>> = schema.columns.iter().map(|_| None).collect();
         let mut fill = |column: usize, name: &str, source| match sources[column].replace(source) {
@@ -61,19 +81,34 @@ impl Mapping {
                 None => refuse_operation(name).map(|()| Column::new(ColumnId(0), name, scratch_type(field)))?,
             });
         }
-        assignments.iter().try_for_each(|assignment| refuse_operation(&assignment.name))?;
         let bound = options.expressions.as_ref().map_or(Ok(Vec::new()), |own| (own.bind)(&fields, assignments))?;
-        let read: BTreeSet<usize> = bound.iter().flat_map(|own| own.reads.iter().copied()).collect();
+        let computed_columns =
+            assignments.iter().zip(&bound).map(|(own, bound)| Column::new(ColumnId(0), &own.name, bound.data_type));
+        let finished: Vec<_> = table.columns.iter().chain(&fields).cloned().chain(computed_columns).collect();
+        let condition = |name: &str, text: fn(&Conditions) -> &Option<String>| {
+            let Some((conditions, Some(text))) = options.conditions.as_ref().map(|own| (own, text(own))) else {
+                return Ok(None);
+            };
+            let assignment = Assignment { name: name.to_owned(), expression: format!("({text}) IS TRUE") };
+            (conditions.bind)(&finished, &[assignment]).map(|mut bound| bound.pop())
+        };
+        let (selects, deletes) = (condition("where", |own| &own.selects)?, condition("delete", |own| &own.deletes)?);
+        let read_later = selects
+            .iter()
+            .chain(&deletes)
+            .flat_map(|own| &own.reads)
+            .filter_map(|place| place.checked_sub(table.columns.len()));
+        let read: BTreeSet<usize> = bound.iter().flat_map(|own| own.reads.iter().copied()).chain(read_later).collect();
         let mut computations = Vec::new();
         for (place, (Assignment { name, .. }, computation)) in assignments.iter().zip(bound).enumerate() {
             let column = match computed[place] {
                 Some(column) => fill(column, name, Source::Computed(place)).map(|()| schema.columns[column].clone())?,
                 None if read.contains(&(fields.len() + place)) => Column::new(ColumnId(0), name, computation.data_type),
-                None => return Err(unknown_column(name)),
+                None => return refuse_operation(name).and(Err(unknown_column(name))),
             };
             computations.push((computation, column));
         }
-        if sources.iter().all(Option::is_none) {
+        if sources[..table.columns.len()].iter().all(Option::is_none) {
             let names = show(names.join(", ").as_bytes());
             return Err(Error::invalid(format!("the table has none of the columns {names}")));
         }
@@ -86,8 +121,21 @@ impl Mapping {
         let of_column = |source: &Source| if let Source::Field(field) = source { Some(*field) } else { None };
         let mut needed: Vec<usize> = sources.iter().filter_map(of_column).collect();
         needed.extend(Vec::from_iter(read.range(..fields.len()).filter(|field| !needed.contains(field))));
-        let (strict, zone) = (options.strict, options.zone);
-        Ok(Self { schema, fields, needed, computations, sources, local_now_micros, strict, zone })
+        let ReadOptions { strict, zone, is_partial, .. } = *options;
+        Ok(Self {
+            table,
+            selects,
+            deletes,
+            is_partial,
+            schema,
+            fields,
+            needed,
+            computations,
+            sources,
+            local_now_micros,
+            strict,
+            zone,
+        })
     }
 
     /// `read` converts one field to the type that it has in `fields`.
@@ -111,9 +159,32 @@ impl Mapping {
             }
             Source::Default(value) => Ok(value.repeat(column.data_type, rows)),
         };
-        let arrays = self.sources.iter().zip(&self.schema.columns).map(array).collect::<Result<_>>()?;
-        verdicts.finish(&self.schema, arrays)
+        let mut arrays: Vec<_> = self.sources.iter().zip(&self.schema.columns).map(array).collect::<Result<_>>()?;
+        let signs = arrays.split_off(self.table.columns.len());
+        let finished = [&arrays[..], &fields].concat();
+        let holds = |name, condition: &Computation, verdicts: &mut Verdicts| {
+            let column = Column { nullable: false, ..Column::new(ColumnId(0), name, DataType::Boolean) };
+            condition.run(&finished, &column, verdicts).map(|flags| true_rows(&flags))
+        };
+        let selected = self.selects.as_ref().map(|own| holds("where", own, &mut verdicts)).transpose()?;
+        let unselected = selected.map_or(0, |selected| verdicts.select(&selected));
+        let mut deletes = signed_deletes(&signs, &mut verdicts);
+        if let Some(condition) = &self.deletes {
+            deletes = &deletes | &holds("delete", condition, &mut verdicts)?;
+        }
+        for ((column, array), source) in self.table.columns.iter().zip(&arrays).zip(&self.sources) {
+            let (is_value, is_kept) =
+                (is_value(&self.table, column), self.is_partial && matches!(source, Source::Default(_)));
+            verdicts.refuse_nulls(column, array, |row| is_value && (is_kept || deletes.value(row)));
+        }
+        let deletes = Some(deletes).filter(|deletes| deletes.count_set_bits() > 0);
+        verdicts.finish(RecordBatch::try_new(self.table.arrow(), arrays)?, deletes, unselected)
     }
+}
+
+/// Whether a delete can do without the column.
+fn is_value(table: &TableSchema, column: &Column) -> bool {
+    !table.key.contains(&column.id) && table.sequence != Some(column.id)
 }
 
 fn check_source(source: Option<Source>, Column { name, data_type, .. }: &Column) -> Result<Source, String> {

@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use staffa_common::schema::TableSchema;
 use staffa_common::time_zone::TimeZone;
-use staffa_common::{DataType, Error, ErrorKind, Result};
+use staffa_common::{DataType, Error, Result};
 
-use crate::MAX_FIELDS;
-use crate::chunks::{CHUNK_BYTES, Chunks, rows_per_chunk};
+use crate::arrow_stream::read_arrow;
+use crate::chunks::{CHUNK_BYTES, Chunk, Chunks, rows_per_chunk};
 use crate::compression::{Compression, decompress};
 use crate::computed::Expressions;
 use crate::convert::{NullText, convert};
 use crate::csv::{CsvCutter, Dialect, NULL_TEXT, Splitter};
-use crate::json::{JsonCutter, Keys};
+use crate::json::{Envelope, JsonCutter, Keys, Path, Paths, take_roots};
 use crate::mapping::{Mapping, unknown_column};
+use crate::operations::{Conditions, SIGNS};
 use crate::parallel::map_in_order;
 use crate::parquet_file::ParquetFile;
 use crate::rows::Rows;
@@ -35,6 +36,7 @@ pub enum Format {
         /// Where the body waits until it is whole.
         spool_dir: PathBuf,
     },
+    Arrow,
 }
 
 #[derive(Clone)]
@@ -43,7 +45,18 @@ pub struct ReadOptions {
     pub compression: Option<Compression>,
     /// The CSV fields in order, or the JSON keys or Parquet columns to read. `None` means the table's columns.
     pub columns: Option<Vec<String>>,
+    /// The signs of deletes that follow the table's columns in a CSV row, if `columns` is `None`.
+    pub trailing_columns: Vec<String>,
+    /// Where each of the columns lies in a JSON row, in place of the key of its name.
+    pub json_paths: Option<Vec<Path>>,
+    /// Where the row lies in each JSON object, or an array of rows.
+    pub json_root: Option<Path>,
+    pub envelope: Option<Envelope>,
     pub expressions: Option<Expressions>,
+    pub conditions: Option<Conditions>,
+    /// Whether the columns that are left out keep their stored values.
+    pub is_partial: bool,
+    pub is_empty_null: bool,
     /// What stands for NULL, in place of CSV's `\N`.
     pub null_text: Option<Vec<u8>>,
     /// Whether a value that does not fit rejects its row. Otherwise it becomes NULL.
@@ -60,7 +73,14 @@ impl ReadOptions {
             format,
             compression: None,
             columns: None,
+            trailing_columns: Vec::new(),
+            json_paths: None,
+            json_root: None,
+            envelope: None,
             expressions: None,
+            conditions: None,
+            is_partial: false,
+            is_empty_null: false,
             null_text: None,
             strict: true,
             zone: TimeZone::UTC,
@@ -70,22 +90,37 @@ impl ReadOptions {
     }
 }
 
-type Batches<'a> = Box<dyn Iterator<Item = Result<Rows>> + 'a>;
+pub(crate) type Batches<'a> = Box<dyn Iterator<Item = Result<Rows>> + 'a>;
+
+/// Turns chunks of text into rows.
+pub(crate) struct Converter {
+    pub max_rows: usize,
+    pub convert: Box<dyn Fn(Chunk) -> Result<Rows> + Send + Sync>,
+}
 
 /// Blocks on `input`, as the iterator does. The load is whole only if the iterator ends without an error.
 pub fn read<'a>(input: impl Read + 'a, schema: Arc<TableSchema>, options: ReadOptions) -> Result<Batches<'a>> {
-    let assignments = options.expressions.as_ref().map_or(0, |expressions| expressions.assignments.len());
-    if options.columns.as_ref().map_or(0, Vec::len) + assignments > MAX_FIELDS {
-        return Err(Error::new(ErrorKind::LimitExceeded, format!("a load may name at most {MAX_FIELDS} columns")));
-    }
-    let input = decompress(input, options.compression)?;
+    let (input, chunk_bytes) = (decompress(input, options.compression)?, options.chunk_bytes);
     match options.format.clone() {
         Format::Csv { dialect, skip_lines, has_names } => {
-            read_csv(input, CsvCutter { dialect, skip_lines }, has_names, schema, options)
+            dialect.check()?;
+            let mut chunks = Chunks::new(input, CsvCutter { dialect: dialect.clone(), skip_lines }, chunk_bytes, 1);
+            let first = if has_names { chunks.next().transpose()? } else { None };
+            // Doris goes by position whatever the names say. That cannot be meant when they are the table's own.
+            let header = first.map(|chunk| header_names(&chunk, &dialect)).filter(|names| {
+                options.columns.is_none() && names.iter().all(|name| schema.position_named(name).is_some())
+            });
+            let Converter { max_rows, convert } = csv_converter(dialect, header, schema, options)?;
+            chunks.max_rows = max_rows;
+            Ok(Box::new(map_in_order(chunks, convert)))
         }
-        Format::Json { by_line } => read_json(input, JsonCutter::new(by_line), schema, options),
-        Format::Parquet { .. } if options.null_text.is_some() => Err(Error::unsupported("a NULL text with Parquet")),
+        Format::Json { by_line } => {
+            let Converter { max_rows, convert } = json_converter(schema, options)?;
+            Ok(Box::new(map_in_order(Chunks::new(input, JsonCutter::new(by_line), chunk_bytes, max_rows), convert)))
+        }
+        _ if options.null_text.is_some() => Err(Error::unsupported("a NULL text with Parquet or Arrow")),
         Format::Parquet { spool_dir } => Ok(Box::new(ParquetFile::spool(input, &spool_dir)?.read(schema, &options)?)),
+        Format::Arrow => read_arrow(input, schema, &options),
     }
 }
 
@@ -93,55 +128,72 @@ fn column_names(schema: &TableSchema) -> Vec<String> {
     schema.columns.iter().map(|column| column.name.clone()).collect()
 }
 
-fn read_csv<'a>(
-    input: impl Read + 'a,
-    cutter: CsvCutter,
-    has_names: bool,
-    schema: Arc<TableSchema>,
-    options: ReadOptions,
-) -> Result<Batches<'a>> {
-    let dialect = cutter.dialect.clone();
-    dialect.check()?;
-    let mut chunks = Chunks::new(input, cutter, options.chunk_bytes, 1);
-    let mut names = options.columns.clone();
-    if has_names && let Some(chunk) = chunks.next().transpose()? {
-        let mut splitter = Splitter::new(&dialect, &chunk.text, chunk.first_line);
-        splitter.next_row();
-        let header: Vec<String> =
-            splitter.values().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
-        // Doris goes by position whatever the names say. That cannot be meant when they are the table's own.
-        if header.iter().all(|name| schema.position_named(name).is_some()) {
-            names.get_or_insert(header);
-        }
-    }
-    let names = names.unwrap_or_else(|| column_names(&schema));
-    let width = names.len();
-    chunks.max_rows = rows_per_chunk(width.max(schema.columns.len()));
-    let mapping = Mapping::new(schema, &names, |_| DataType::STRING, &options)?;
-    Ok(Box::new(map_in_order(chunks, move |chunk| {
-        let null_text = NullText { text: Some(options.null_text.as_deref().unwrap_or(NULL_TEXT)), in_quotes: false };
-        convert(&mapping, dialect.split(chunk, width), null_text)
-    })))
+fn header_names(chunk: &Chunk, dialect: &Dialect) -> Arc<[String]> {
+    let mut splitter = Splitter::new(dialect, &chunk.text, chunk.first_line);
+    splitter.next_row();
+    splitter.values().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect()
 }
 
-fn read_json<'a>(
-    input: impl Read + 'a,
-    cutter: JsonCutter,
+pub(crate) fn csv_converter(
+    dialect: Dialect,
+    header: Option<Arc<[String]>>,
     schema: Arc<TableSchema>,
     options: ReadOptions,
-) -> Result<Batches<'a>> {
-    let names = options.columns.clone().unwrap_or_else(|| column_names(&schema));
-    let chunks = Chunks::new(input, cutter, options.chunk_bytes, rows_per_chunk(names.len().max(schema.columns.len())));
+) -> Result<Converter> {
+    let names = options.columns.clone().or(header.as_deref().map(Vec::from));
+    let names = names.unwrap_or_else(|| [column_names(&schema), options.trailing_columns.clone()].concat());
+    let (width, max_rows) = (names.len(), rows_per_chunk(names.len().max(schema.columns.len())));
+    let mapping = Mapping::new(schema, &names, |_| DataType::STRING, &options)?;
+    let convert = move |chunk| {
+        let null_text = NullText {
+            text: Some(options.null_text.as_deref().unwrap_or(NULL_TEXT)),
+            in_quotes: false,
+            when_empty: options.is_empty_null,
+        };
+        let mut rows = convert(&mapping, dialect.split(chunk, width), null_text)?;
+        rows.header.clone_from(&header);
+        Ok(rows)
+    };
+    Ok(Converter { max_rows, convert: Box::new(convert) })
+}
+
+pub(crate) fn json_converter(schema: Arc<TableSchema>, options: ReadOptions) -> Result<Converter> {
+    let mut names = options.columns.clone().unwrap_or_else(|| column_names(&schema));
+    let assigned = options.expressions.iter().flat_map(|own| &own.assignments).map(|own| &own.name);
+    match &options.json_paths {
+        Some(paths) if paths.len() != names.len() => {
+            return Err(Error::invalid(format!("there are {} JSON paths for {} columns", paths.len(), names.len())));
+        }
+        Some(_) => {}
+        // A key that asks for a delete is never passed over.
+        None => {
+            let is_named =
+                |sign: &&String| names.iter().chain(assigned.clone()).any(|name| name.eq_ignore_ascii_case(sign));
+            let unnamed: Vec<_> = SIGNS.iter().map(|sign| &sign.name).filter(|sign| !is_named(sign)).cloned().collect();
+            names.extend(unnamed);
+        }
+    }
+    let max_rows = rows_per_chunk(names.len().max(schema.columns.len()));
     let mapping = Mapping::new(schema, &names, |_| DataType::STRING, &options)?;
     // With no expression to read it, a key that is no column's can only be a slip.
     let is_idle = |&(field, name): &(usize, &String)| {
         !mapping.needed.contains(&field) && mapping.schema.position_named(name).is_none()
     };
-    if let Some((_, name)) = names.iter().enumerate().find(is_idle) {
+    if let Some((_, name)) = names.iter().enumerate().find(is_idle).filter(|_| options.json_paths.is_none()) {
         return Err(unknown_column(name));
     }
-    let keys = Keys::of(mapping.fields.iter());
-    Ok(Box::new(map_in_order(chunks, move |chunk| {
-        convert(&mapping, keys.clone().split(chunk)?, NullText { text: options.null_text.as_deref(), in_quotes: true })
-    })))
+    let (keys, paths) = (Keys::of(mapping.fields.iter()), options.json_paths.as_deref().map(Paths::new));
+    let convert = move |mut chunk| {
+        options.json_root.iter().for_each(|root| take_roots(&mut chunk, root));
+        let other_tables = options.envelope.as_ref().map_or(0, |envelope| envelope.open(&mut chunk));
+        let rows = match &paths {
+            Some(paths) => paths.split(chunk, &mapping.fields)?,
+            None => keys.clone().split(chunk)?,
+        };
+        let null_text = NullText { text: options.null_text.as_deref(), in_quotes: true, when_empty: false };
+        let mut rows = convert(&mapping, rows, null_text)?;
+        rows.unselected += other_tables;
+        Ok(rows)
+    };
+    Ok(Converter { max_rows, convert: Box::new(convert) })
 }

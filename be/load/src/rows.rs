@@ -1,17 +1,33 @@
 //! Typed rows, and the account of those that were left out.
 
 use std::fmt;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use staffa_common::Result;
-use staffa_common::schema::{Column, TableSchema};
+use staffa_common::schema::Column;
+
+use crate::cells::Cell;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
-    /// A line of text or a row of a Parquet file, counted from 1.
+    /// A line of text or a row of typed data, counted from 1; or a message, counted from 0.
     pub place: u64,
     pub message: String,
+    /// The row as it was sent, if it was text.
+    pub text: Option<Vec<u8>>,
+    /// Whether `text` is rather what should have held rows: a message, an envelope, or an object above `json_root`.
+    pub is_outer: bool,
+}
+
+impl Rejection {
+    /// The message without the line that it starts with.
+    pub fn reason(&self) -> &str {
+        let rest = self.message.strip_prefix("line ").or(self.message.strip_prefix("row "));
+        rest.map_or(&self.message, |rest| rest.trim_start_matches(char::is_numeric).trim_start_matches([':', ',', ' ']))
+    }
 }
 
 impl fmt::Display for Rejection {
@@ -20,32 +36,36 @@ impl fmt::Display for Rejection {
     }
 }
 
+/// In no order.
 #[derive(Clone, Debug, Default)]
-pub struct Rejections {
-    pub count: u64,
-    /// The one that stands first in the input.
-    pub first: Option<Rejection>,
-}
+pub struct Rejections(pub Vec<Rejection>);
 
 impl Rejections {
-    pub(crate) fn add(&mut self, place: u64, message: impl FnOnce() -> String) {
-        self.count += 1;
-        self.offer(place, message);
+    pub(crate) fn add(&mut self, place: u64, text: &[u8], message: String) {
+        self.0.push(Rejection { place, message, text: Some(text.to_vec()), is_outer: false });
     }
 
-    /// Builds the message only if it would come first, so that a file of bad rows costs no more than a good one.
-    fn offer(&mut self, place: u64, message: impl FnOnce() -> String) {
-        if self.first.as_ref().is_none_or(|first| place < first.place) {
-            self.first = Some(Rejection { place, message: message() });
-        }
+    pub(crate) fn add_outer(&mut self, place: u64, text: &[u8], message: String) {
+        self.0.push(Rejection { place, message, text: Some(text.to_vec()), is_outer: true });
+    }
+
+    /// The one that stands first in the input.
+    pub fn first(&self) -> Option<&Rejection> {
+        self.0.iter().min_by_key(|rejection| rejection.place)
     }
 }
 
 pub struct Rows {
     /// Whole rows in the table's shape, checked for type, length and NULL.
     pub batch: RecordBatch,
+    /// The rows that delete their key, if any may. Only their key and sequence are checked.
+    pub deletes: Option<BooleanBuffer>,
     pub rejections: Rejections,
-    places: Places,
+    /// How many rows the load's filter left out.
+    pub unselected: u64,
+    /// The names in a CSV header, if the fields were bound by them.
+    pub header: Option<Arc<[String]>>,
+    pub(crate) places: Places,
     /// For each row of `batch`, whether a value that did not fit became NULL.
     nulled: Vec<bool>,
 }
@@ -61,7 +81,7 @@ impl Rows {
         let mut kept = vec![true; self.batch.num_rows()];
         for (row, reason) in reasons {
             kept[*row] = false;
-            self.rejections.offer(self.places.numbers[*row], || format!("{}: {reason}", self.places.name(*row)));
+            self.rejections.0.push(self.places.rejection(*row, format_args!(": {reason}")));
         }
         self.keep(kept)
     }
@@ -73,8 +93,12 @@ impl Rows {
         }
         if kept.contains(&false) {
             retain(&mut self.places.numbers, &kept);
+            retain(&mut self.places.spans, &kept);
             retain(&mut self.nulled, &kept);
-            self.rejections.count += (kept.len() - self.nulled.len()) as u64;
+            let filtered = |flags: &BooleanBuffer| {
+                flags.iter().zip(&kept).filter(|(_, is_kept)| **is_kept).map(|(flag, _)| flag).collect()
+            };
+            self.deletes = self.deletes.as_ref().map(filtered);
             self.batch = filter_record_batch(&self.batch, &BooleanArray::from(kept))?;
         }
         Ok(())
@@ -86,11 +110,15 @@ pub(crate) struct Places {
     /// "line" or "row".
     pub unit: &'static str,
     pub numbers: Vec<u64>,
+    /// Both are empty unless the input is text.
+    pub text: Arc<Vec<u8>>,
+    pub spans: Vec<Cell>,
 }
 
 impl Places {
-    fn name(&self, row: usize) -> String {
-        format!("{} {}", self.unit, self.numbers[row])
+    fn rejection(&self, row: usize, fault: fmt::Arguments) -> Rejection {
+        let (place, text) = (self.numbers[row], self.spans.get(row).map(|span| self.text[span.range()].to_vec()));
+        Rejection { place, message: format!("{} {place}{fault}", self.unit), text, is_outer: false }
     }
 }
 
@@ -121,22 +149,29 @@ impl Verdicts {
 
     #[cold]
     pub fn reject(&mut self, row: usize, column: &Column, reason: impl FnOnce() -> String) {
-        self.kept[row] = false;
-        let message = || format!("{}, column `{}`: {}", self.places.name(row), column.name, reason());
-        self.rejections.offer(self.places.numbers[row], message);
+        if std::mem::take(&mut self.kept[row]) {
+            self.rejections
+                .0
+                .push(self.places.rejection(row, format_args!(", column `{}`: {}", column.name, reason())));
+        }
     }
 
-    pub fn finish(mut self, schema: &TableSchema, arrays: Vec<ArrayRef>) -> Result<Rows> {
-        for (column, array) in schema.columns.iter().zip(&arrays) {
-            if !column.nullable && array.null_count() > 0 {
-                for row in (0..array.len()).filter(|&row| array.is_null(row)) {
-                    self.reject(row, column, || "value NULL is not allowed, since the column is NOT NULL".to_owned());
-                }
+    /// Leaves out the rows that are not `selected`, unless they are bad already. Gives how many.
+    pub fn select(&mut self, selected: &BooleanBuffer) -> u64 {
+        (!selected).set_indices().filter(|&row| std::mem::take(&mut self.kept[row])).count() as u64
+    }
+
+    pub fn refuse_nulls(&mut self, column: &Column, array: &ArrayRef, is_exempt: impl Fn(usize) -> bool) {
+        if !column.nullable && array.null_count() > 0 {
+            for row in (0..array.len()).filter(|&row| array.is_null(row) && !is_exempt(row)) {
+                self.reject(row, column, || "value NULL is not allowed, since the column is NOT NULL".to_owned());
             }
         }
-        let batch = RecordBatch::try_new(schema.arrow(), arrays)?;
-        let mut rows = Rows { batch, rejections: self.rejections, places: self.places, nulled: self.nulled };
-        rows.keep(self.kept)?;
-        Ok(rows)
+    }
+
+    pub fn finish(self, batch: RecordBatch, deletes: Option<BooleanBuffer>, unselected: u64) -> Result<Rows> {
+        let Self { places, kept, nulled, rejections, .. } = self;
+        let mut rows = Rows { batch, deletes, rejections, unselected, header: None, places, nulled };
+        rows.keep(kept).map(|()| rows)
     }
 }

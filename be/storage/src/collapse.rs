@@ -57,6 +57,8 @@ pub(crate) fn collapse(schema: &TableSchema, mut rows: Rows, deletes: &BooleanBu
     if schema.model == KeyModel::Aggregate && groups.len() < rows.len() {
         since_delete.extend(groups.iter().filter_map(|group| group.rsplit(|&row| deletes.value(row as usize)).next()));
         resets = since_delete.iter().zip(&groups).map(|(kept, group)| kept.len() < group.len()).collect();
+    } else if groups.len() < rows.len() && deletes.count_set_bits() > 0 {
+        resets = groups.iter().map(|group| group.iter().any(|&row| deletes.value(row as usize))).collect();
     }
     let keys: Vec<_> =
         schema.key.iter().map(|&id| (schema.column(id), rows.arrays[schema.position_of(id)].clone())).collect();

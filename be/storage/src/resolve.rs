@@ -1,8 +1,8 @@
 //! Applies commits to a shard's runs, in order. This is the pure function that gives a manifest its meaning.
 //!
 //! Invariant on keyed tables: each key has at most one row that is not dead. A new run has no key twice, so applying it
-//! is a matter of pairing its rows with those rows and marking the loser of each pair dead. On aggregate tables both
-//! die, and their fold forms one more run.
+//! is a matter of pairing its rows with those rows and marking the loser of each pair dead. On aggregate tables, and under
+//! a partial update, both die, and their fold forms one more run.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use arrow::buffer::BooleanBuffer;
 use roaring::RoaringBitmap;
 use staffa_common::backend::{DeleteMarks, MAX_CONCURRENT_COMMITS};
 use staffa_common::ids::PartitionId;
-use staffa_common::manifest::{Commit, SegmentMeta, Step};
+use staffa_common::manifest::{Commit, MergeRule, SegmentMeta, Step};
 use staffa_common::schema::{Column, Fold, KeyModel, TableSchema};
-use staffa_common::{DataType, Error, Result, Value};
+use staffa_common::{DataType, Error, ErrorKind, Result, Value};
 
 use crate::collapse::{collapse, sequence_column};
 use crate::key_index::{KeyIndex, Matches, gather};
@@ -113,15 +113,16 @@ impl Resolver<'_> {
                     self.apply_marks(&contents.marks)?;
                 }
             }
-            steps.extend(&commit.steps);
+            let rule = commit.rule();
+            steps.extend(commit.steps.iter().map(|step| (step, rule)));
         }
         self.add_rows(base, &steps)
     }
 
     /// A segment that a later step clears is never opened, so emptying its partition gets rid of a damaged one.
-    fn add_rows(&mut self, base: &[SegmentMeta], steps: &[&Step]) -> Result<()> {
+    fn add_rows(&mut self, base: &[SegmentMeta], steps: &[(&Step, Option<&MergeRule>)]) -> Result<()> {
         let mut last_cleared = HashMap::<PartitionId, usize>::new();
-        for (place, step) in steps.iter().enumerate() {
+        for (place, (step, _)) in steps.iter().enumerate() {
             if let Step::Clear(partitions) = step {
                 last_cleared.extend(partitions.iter().map(|&partition| (partition, place)));
             }
@@ -131,11 +132,11 @@ impl Resolver<'_> {
             let (run, dead) = self.store.marked_segment(meta)?;
             self.runs.push(MarkedRun::new(run, dead, self.schema)?);
         }
-        for (place, step) in steps.iter().enumerate() {
+        for (place, &(step, rule)) in steps.iter().enumerate() {
             let lasts = |partition| last_cleared.get(&partition).is_none_or(|&cleared| cleared < place);
             if !matches!(step, Step::Segment(meta) if !lasts(meta.partition)) {
                 for run in self.store.contents(step)?.runs.iter().filter(|run| lasts(run.partition)) {
-                    self.add_run(run.clone())?;
+                    self.add_run(run.clone(), rule.unwrap_or(&MergeRule::default()))?;
                 }
             }
         }
@@ -154,8 +155,9 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn add_run(&mut self, run: Arc<Run>) -> Result<()> {
+    fn add_run(&mut self, run: Arc<Run>, rule: &MergeRule) -> Result<()> {
         let (store, schema) = (self.store, self.schema);
+        let sequence = rule.condition.as_ref().or(sequence_column(schema).filter(|own| rule.gives(own.id)));
         let mut new = MarkedRun::new(run.clone(), RoaringBitmap::new(), schema)?;
         let mut new_index: Option<KeyIndex> = None;
         let mut folds = Vec::new();
@@ -173,27 +175,39 @@ impl Resolver<'_> {
             if matches.old.is_empty() {
                 continue;
             }
-            if let Some(sequence) = sequence_column(schema) {
+            if let Some(sequence) = sequence {
                 let old_wins = has_greater_sequence(&old.run, &run, sequence, &matches)?;
                 new.kill(&bitmap(matches.filtered(&BooleanArray::new(old_wins.clone(), None)).new));
                 matches = matches.filtered(&BooleanArray::new(!&old_wins, None));
             }
             old.kill(&bitmap(matches.old.clone()));
             has_emptied_a_run |= old.kept_rows() == 0;
-            if schema.model == KeyModel::Aggregate {
+            if let Some(tombstones) = old.tombstones.as_ref().filter(|_| rule.given.is_some()) {
+                matches = matches.filtered(&matches.old.iter().map(|&row| Some(!tombstones.contains(row))).collect());
+            }
+            if schema.model == KeyModel::Aggregate || rule.given.is_some() {
                 folds.push((old.run.clone(), matches));
             }
         }
         if has_emptied_a_run {
             self.runs.retain(|marked| marked.kept_rows() > 0);
         }
-        let folded = self.fold(&mut new, folds)?;
+        let folded = self.fold(&mut new, folds, rule)?;
+        if rule.needs_old_row && new.is_visible() {
+            let message = "a partial update has a new key, and leaves out a NOT NULL column that has no default";
+            return Err(Error::new(ErrorKind::BadValue, message));
+        }
         self.runs.extend(Some(new).filter(|new| new.kept_rows() > 0).into_iter().chain(folded));
         Ok(())
     }
 
     /// Folds the rows of `new` into their older rows. They die, and a run of the results is returned.
-    fn fold(&self, new: &mut MarkedRun, mut folds: Vec<(Arc<Run>, Matches)>) -> Result<Option<MarkedRun>> {
+    fn fold(
+        &self,
+        new: &mut MarkedRun,
+        mut folds: Vec<(Arc<Run>, Matches)>,
+        rule: &MergeRule,
+    ) -> Result<Option<MarkedRun>> {
         if folds.is_empty() {
             return Ok(None);
         }
@@ -216,9 +230,21 @@ impl Resolver<'_> {
             pieces.push(if adds_nothing { nothing() } else { segment.take(column, &new_rows) }?);
             join(pieces)
         };
-        let pairs = Rows::new(self.schema.columns.iter().map(old_then_new).collect::<Result<_>>()?);
-        let deletes = BooleanBuffer::new_unset(pairs.len());
-        let encoded = collapse(self.schema, pairs, &deletes)?.sorted(self.schema)?.encode(self.schema)?;
+        let old_or_new = |column: &Column| {
+            let piece = |(old, matches): &(Arc<Run>, Matches)| match rule.gives(column.id) {
+                true => gather(segment, column, &matches.new),
+                false => old.segment.take(column, &matches.old),
+            };
+            join(folds.iter().map(piece).collect::<Result<_>>()?)
+        };
+        let rows = if rule.given.is_some() {
+            Rows::new(self.schema.columns.iter().map(old_or_new).collect::<Result<_>>()?)
+        } else {
+            let pairs = Rows::new(self.schema.columns.iter().map(old_then_new).collect::<Result<_>>()?);
+            let deletes = BooleanBuffer::new_unset(pairs.len());
+            collapse(self.schema, pairs, &deletes)?
+        };
+        let encoded = rows.sorted(self.schema)?.encode(self.schema)?;
         let run = self.store.derived_run(new.run.partition, encoded)?;
         new.kill(&bitmap(new_rows));
         MarkedRun::new(run, RoaringBitmap::new(), self.schema).map(Some)

@@ -14,7 +14,7 @@ use crate::order::SortKey;
 
 /// A hidden column: the row deletes its key. A segment has it only if some row does.
 pub(crate) static DELETES: LazyLock<Column> = LazyLock::new(|| flag(u32::MAX, "deletes"));
-/// A hidden column of aggregate tables: the load deleted this key before it wrote it, so the row starts afresh.
+/// A hidden column: the load deleted this key before it wrote it, so the row starts afresh.
 pub(crate) static RESETS: LazyLock<Column> = LazyLock::new(|| flag(u32::MAX - 1, "resets"));
 
 fn flag(id: u32, name: &str) -> Column {

@@ -70,7 +70,7 @@ impl Store {
             Step::LogBatch { batch, .. } => self.batch(*batch),
             Step::Segment(meta) => self.segment(meta),
             Step::DeleteMarks(meta) => self.marks(meta.file),
-            Step::Clear(_) => Ok(Arc::default()),
+            Step::Clear(_) | Step::Merge(_) => Ok(Arc::default()),
         }
     }
 

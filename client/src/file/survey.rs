@@ -97,7 +97,7 @@ impl Survey {
         work: impl Fn(&TextRows, &[String]) -> T + Send + Sync + 'static,
     ) -> Result<Box<dyn Iterator<Item = Result<T>>>> {
         let text = self.source.content(activity)?;
-        let work = move |rows: TextRows, keys: &[String]| match &rows.rejections.first {
+        let work = move |rows: TextRows, keys: &[String]| match rows.rejections.first() {
             Some(rejection) => Err(Error::new(ErrorKind::BadValue, rejection)),
             None => Ok(work(&rows, keys)),
         };

@@ -69,7 +69,7 @@ fn load(file: impl AsRef<[u8]>, table: Option<&[TableColumn]>, options: &Reading
     let mut rows = Vec::new();
     for part in staffa_load::read(plan.body()?, schema.into(), read_options(&plan))? {
         let part = part?;
-        if let Some(rejection) = part.rejections.first {
+        if let Some(rejection) = part.rejections.first() {
             return Err(Error::invalid(rejection));
         }
         rows.extend((0..part.batch.num_rows()).map(|row| {

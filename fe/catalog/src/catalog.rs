@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use staffa_common::clock::Clock;
 use staffa_common::fs::FileSystem;
@@ -13,6 +14,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::ddl::NewTable;
 use crate::group::Member;
+use crate::jobs::{Job, JobChange};
 use crate::nodes::{NodeChange, NodeInfo};
 use crate::placement::PlacementChange;
 use crate::transactions::RESERVATION_USE_MICROS;
@@ -171,6 +173,31 @@ impl Catalog {
             (ErrorKind::OutcomeUnknown, None) => error.at(format_args!("transaction {txn}")),
             _ => error,
         })
+    }
+
+    /// As [`Self::commit`] with a generated label, and as [`Self::change_job`], in one entry.
+    pub async fn commit_for_job(&self, request: CommitRequest, change: JobChange) -> Result<()> {
+        self.run_between_turns(Command::CommitForJob { request, change }).await
+    }
+
+    /// Gives the job its id and its time.
+    pub async fn create_job(&self, job: Job) -> Result<()> {
+        self.run(Command::CreateJob(job)).await
+    }
+
+    /// Fails with `Conflict` if the job has had another change since this one was drawn up.
+    pub async fn change_job(&self, change: JobChange) -> Result<()> {
+        self.run(Command::ChangeJob(change)).await
+    }
+
+    /// Seals the request under `label`, for a later [`Self::commit`] of the same steps. Fails as a commit does.
+    pub async fn prepare(&self, request: CommitRequest, label: String, lasts: Duration) -> Result<()> {
+        self.run(Command::Prepare { request, label, lasts_micros: lasts.as_micros() as i64 }).await
+    }
+
+    /// As [`Self::abort`], and for a prepared transaction too.
+    pub async fn roll_back(&self, txn: TxnId) -> Result<()> {
+        self.run(Command::RollBack(txn)).await
     }
 
     /// Swaps in a new base, keeps the commits after it and raises the epoch. Fails with `Conflict` if the epoch moved,

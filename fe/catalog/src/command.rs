@@ -9,6 +9,7 @@ use staffa_common::ids::{DatabaseId, FileId, NodeId, TableId, TxnId};
 use staffa_common::{Error, Result};
 
 use crate::ddl::NewTable;
+use crate::jobs::{Job, JobChange};
 use crate::nodes::NodeChange;
 use crate::placement::PlacementChange;
 use crate::processes::Ticket;
@@ -57,6 +58,11 @@ pub enum Command {
     DropUnnamed(TableId),
     AwaitTurn { table: TableId, number: u64 },
     EndTurn { table: TableId, number: u64 },
+    Prepare { request: CommitRequest, label: String, lasts_micros: i64 },
+    RollBack(TxnId),
+    CreateJob(Job),
+    ChangeJob(JobChange),
+    CommitForJob { request: CommitRequest, change: JobChange },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,16 +75,18 @@ pub enum Reply {
 }
 
 impl Command {
-    /// The client's label that the command would commit, with its database and transaction.
+    /// The client's label that the command would commit or prepare, with its database and transaction.
     pub(crate) fn label(&self) -> Option<(DatabaseId, &str, TxnId)> {
-        let Self::Commit(request) = self else { return None };
+        let (Self::Commit(request) | Self::Prepare { request, .. }) = self else { return None };
         Some((request.database, request.label.as_deref()?, request.txn))
     }
 
     /// The tables whose turn the command respects.
     pub(crate) fn tables_written(&self) -> Vec<TableId> {
         match self {
-            Self::Commit(request) => request.tables.iter().map(|change| change.table).collect(),
+            Self::Commit(request) | Self::CommitForJob { request, .. } => {
+                request.tables.iter().map(|change| change.table).collect()
+            }
             Self::Rewrite(rewrite) => vec![rewrite.table],
             _ => Vec::new(),
         }
@@ -110,6 +118,11 @@ impl CatalogState {
             Command::Placement(change) => self.change_placement(change)?,
             Command::ReserveTxnIds => return Ok(Reply::TxnIds(self.reserve_txn_ids(sender))),
             Command::Commit(request) => self.commit(request)?,
+            Command::Prepare { request, label, lasts_micros } => self.prepare(request, label, lasts_micros)?,
+            Command::RollBack(txn) => self.roll_back(txn)?,
+            Command::CreateJob(job) => self.create_job(job)?,
+            Command::ChangeJob(change) => self.change_job(change)?,
+            Command::CommitForJob { request, change } => self.change_job(change).and_then(|()| self.commit(request))?,
             Command::Rewrite(rewrite) => self.rewrite(rewrite)?,
             Command::Abort { txn, files } => self.abort(txn, files)?,
             Command::Fence { frontend, incarnation } => self.fence_incarnation(frontend, incarnation),

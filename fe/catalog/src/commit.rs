@@ -102,11 +102,12 @@ impl BasePiece {
 impl CatalogState {
     pub(crate) fn commit(&mut self, request: CommitRequest) -> Result<()> {
         let txn = request.txn;
+        let is_prepared = self.prepared(txn).is_some();
+        if !is_prepared {
+            self.check_label(&request)?;
+            self.note_shared_files(&request);
+        }
         self.transactions.commit(txn)?;
-        let shards = request.tables.iter().flat_map(|table| &table.shards);
-        self.garbage.note_shared(
-            shards.flat_map(|shard| shard.steps.iter().filter_map(Step::file).collect::<BTreeSet<_>>()).collect(),
-        );
         for change in request.tables {
             let version = self.version;
             let table = self.changed_table(change.table)?;
@@ -116,7 +117,9 @@ impl CatalogState {
                 let bucket = table.bucket_of(shard)?;
                 let shard = &mut table.shards[bucket];
                 headroom_at.map_or(Ok(()), |checked| shard.check_headroom(checked))?;
-                if steps.iter().any(|step| step.file().is_some()) {
+                if is_prepared {
+                    shard.manifest.prepared.retain(|commit| commit.txn != txn);
+                } else if steps.iter().any(|step| step.file().is_some()) {
                     shard.take_write(&holders, version)?;
                 }
                 shard.manifest.pending.push_back(Arc::new(Commit { txn, steps }));
@@ -130,6 +133,23 @@ impl CatalogState {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn check_label(&self, request: &CommitRequest) -> Result<()> {
+        match request.label.as_ref().and_then(|label| Some((label, self.prepared_under(request.database, label)?))) {
+            Some((label, holder)) => Err(Error::new(
+                ErrorKind::LabelExists,
+                format!("label '{label}' is held by prepared transaction {holder}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn note_shared_files(&mut self, request: &CommitRequest) {
+        let shards = request.tables.iter().flat_map(|table| &table.shards);
+        self.garbage.note_shared(
+            shards.flat_map(|shard| shard.steps.iter().filter_map(Step::file).collect::<BTreeSet<_>>()).collect(),
+        );
     }
 
     pub(crate) fn rewrite(&mut self, rewrite: Rewrite) -> Result<()> {
@@ -180,12 +200,13 @@ impl CatalogState {
             manifest.pending.push_back(commit.clone());
             // Settled here, with no flush, so that it works whatever is damaged or missing.
             if is_emptied {
-                released.push((manifest.files().collect::<BTreeSet<_>>(), writers));
+                let before: BTreeSet<_> = manifest.files().collect();
                 (manifest.epoch, manifest.base_version) = (manifest.epoch + 1, manifest.version());
                 (manifest.base, manifest.pending) = Default::default();
                 let emptied = |view: &StoredView| StoredView { id: view.id, levels: Vec::new(), failure: None };
                 has_mended_view |= manifest.views.iter().any(|view| view.failure.is_some());
                 manifest.views = Arc::new(manifest.views.iter().map(emptied).collect());
+                released.push((&before - &manifest.files().collect(), writers));
             }
         }
         released.into_iter().for_each(|(files, writers)| self.garbage.release(files, &writers, self.version));
@@ -211,7 +232,7 @@ impl Table {
         is_emptied
     }
 
-    fn check_unchanged(&self, change: &TableCommit) -> Result<()> {
+    pub(crate) fn check_unchanged(&self, change: &TableCommit) -> Result<()> {
         if self.definition.schema.version != change.schema_version {
             return Err(conflict("the table's columns changed during the write"));
         }

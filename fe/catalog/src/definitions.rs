@@ -76,6 +76,7 @@ impl CatalogState {
             }
         }
         self.databases.remove(name);
+        self.drop_jobs(|job| job.database == name);
         Ok(())
     }
 
@@ -116,6 +117,7 @@ impl CatalogState {
     fn retire_table(&mut self, id: TableId) {
         let table = self.tables.remove(&id).expect("a name is bound to a table that exists");
         self.unplace_table(&table);
+        self.stop_loads_into(id);
         for shard @ Shard { manifest, .. } in &table.shards {
             let released: BTreeSet<_> = manifest.files().collect();
             self.garbage.release(released, &Vec::from_iter(shard.writers()), self.version);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::{ColumnId, DatabaseId, NodeId, PartitionId, ShardId, TableId, TxnId, ViewId};
+use staffa_common::ids::{ColumnId, DatabaseId, JobId, NodeId, PartitionId, ShardId, TableId, TxnId, ViewId};
 use staffa_common::partition::{Distribution, Partition, Partitioning};
 use staffa_common::password::PasswordHash;
 use staffa_common::schema::TableSchema;
@@ -12,6 +12,7 @@ use staffa_common::view::MaterializedView;
 use staffa_common::{Error, ErrorKind, Result};
 
 use crate::garbage::Garbage;
+use crate::jobs::Job;
 use crate::nodes::NodeInfo;
 use crate::placement::Placement;
 pub use crate::placement::Shard;
@@ -33,6 +34,7 @@ pub struct CatalogState {
     /// Values given by `SET GLOBAL`, as text, under lower-case names.
     pub globals: OrdMap<String, String>,
     pub resource_groups: OrdMap<String, Arc<ResourceGroup>>,
+    pub jobs: OrdMap<JobId, Arc<Job>>,
     pub frontends: OrdMap<NodeId, NodeInfo>,
     pub backends: OrdMap<NodeId, NodeInfo>,
     pub placement: Placement,
@@ -62,6 +64,7 @@ impl Default for CatalogState {
             users: OrdMap::unit("root".to_owned(), PasswordHash::of(b"")),
             globals: OrdMap::new(),
             resource_groups: OrdMap::new(),
+            jobs: OrdMap::new(),
             frontends: OrdMap::new(),
             backends: OrdMap::new(),
             placement: Placement::default(),
@@ -190,6 +193,11 @@ impl CatalogState {
     /// Whether this transaction has committed, or never can.
     pub fn has_ended(&self, txn: TxnId) -> bool {
         self.transactions.has_ended(txn)
+    }
+
+    /// The frontend on which this transaction runs, if it still can.
+    pub fn owner_of(&self, txn: TxnId) -> Option<NodeId> {
+        self.transactions.owner(txn)
     }
 
     /// Rises whenever transactions are fenced.

@@ -3,14 +3,16 @@
 //! Ids are handed out in order and most commit, so runs of ids take the place of a record for each.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
-use staffa_common::ids::{NodeId, TxnId};
+use staffa_common::ids::{DatabaseId, NodeId, TxnId};
 use staffa_common::types::MICROS_PER_DAY;
 use staffa_common::{Error, Result};
 
 use crate::commit::conflict;
+use crate::prepared::Prepared;
 
 const IDS_PER_RESERVATION: u64 = 10_000;
 /// How long a frontend hands out ids from one reservation.
@@ -27,6 +29,9 @@ pub(crate) struct Transactions {
     aborted: Runs,
     /// The remembered reservations, by their first id.
     reservations: OrdMap<u64, Reservation>,
+    /// No fence ends these.
+    pub prepared: OrdMap<TxnId, Arc<Prepared>>,
+    pub prepared_labels: OrdMap<(DatabaseId, String), TxnId>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -39,8 +44,8 @@ struct Reservation {
 
 impl Default for Transactions {
     fn default() -> Self {
-        let (committed, aborted, reservations) = Default::default();
-        Self { next: 1, forgotten_below: 1, fences: 0, committed, aborted, reservations }
+        let (committed, aborted, reservations, prepared, prepared_labels) = Default::default();
+        Self { next: 1, forgotten_below: 1, fences: 0, committed, aborted, reservations, prepared, prepared_labels }
     }
 }
 
@@ -55,7 +60,25 @@ impl Transactions {
     }
 
     pub fn has_ended(&self, txn: TxnId) -> bool {
-        self.is_committed(txn) || self.is_fenced(txn) || self.aborted.contains(txn.0)
+        let is_fenced = self.is_fenced(txn) && !self.prepared.contains_key(&txn);
+        self.is_committed(txn) || is_fenced || self.aborted.contains(txn.0)
+    }
+
+    pub fn owner(&self, txn: TxnId) -> Option<NodeId> {
+        self.reservations.get_prev(&txn.0).filter(|(_, ids)| txn.0 < ids.end)?.1.owner
+    }
+
+    pub fn prepare(&mut self, txn: TxnId, prepared: Prepared) -> Result<()> {
+        self.check_open(txn)?;
+        self.prepared_labels.insert((prepared.database, prepared.label.clone()), txn);
+        self.prepared.insert(txn, Arc::new(prepared));
+        Ok(())
+    }
+
+    pub fn unprepare(&mut self, txn: TxnId) -> Option<Arc<Prepared>> {
+        let prepared = self.prepared.get(&txn)?.clone();
+        self.prepared_labels.remove(&(prepared.database, prepared.label.clone()));
+        self.prepared.remove(&txn)
     }
 
     pub fn reserve(&mut self, owner: NodeId, now_micros: i64) -> Range<u64> {
@@ -88,6 +111,13 @@ impl Transactions {
     }
 
     pub fn commit(&mut self, txn: TxnId) -> Result<()> {
+        self.check_open(txn)?;
+        self.unprepare(txn);
+        self.committed.insert(txn.0);
+        Ok(())
+    }
+
+    fn check_open(&self, txn: TxnId) -> Result<()> {
         self.check_reserved(txn)?;
         // Not a conflict, which would invite the caller to write the rows again.
         if self.is_committed(txn) {
@@ -96,7 +126,6 @@ impl Transactions {
         if self.has_ended(txn) {
             return Err(conflict(format!("transaction {txn} was aborted")));
         }
-        self.committed.insert(txn.0);
         Ok(())
     }
 
@@ -112,6 +141,9 @@ impl Transactions {
         self.check_reserved(txn)?;
         if self.is_committed(txn) {
             return Err(conflict(format!("transaction {txn} has committed, so it cannot be aborted")));
+        }
+        if self.prepared.contains_key(&txn) {
+            return Err(conflict(format!("transaction {txn} is prepared, so only its client can roll it back")));
         }
         if txn.0 < self.forgotten_below {
             return Err(conflict(format!("transaction {txn} is too old to tell whether it committed")));

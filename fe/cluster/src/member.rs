@@ -15,7 +15,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::liveness::HEARTBEAT_PERIOD;
-use crate::messages::{Announce, Heartbeat, Inquire, Verdict, Whereabouts};
+use crate::messages::{Announce, AskHttpAddress, Heartbeat, Inquire, Verdict, Whereabouts};
 use crate::retry::Retry;
 use crate::{IdentityFile, Role, directory};
 
@@ -77,6 +77,12 @@ impl Member {
         network.handle(move |_, heartbeat: Heartbeat| std::future::ready(this.hear(heartbeat)));
         if let Some(catalog) = member.catalog.clone() {
             let this = member.clone();
+            network.handle(move |_, AskHttpAddress| {
+                std::future::ready(
+                    this.health().map(|()| format!("{}:{}", this.info.host_and_port().0, this.info.http_port)),
+                )
+            });
+            let this = member.clone();
             network.handle(move |node, announce: Announce| {
                 let (this, catalog) = (this.clone(), catalog.clone());
                 async move { this.admit(&catalog, node, announce).await }
@@ -117,6 +123,16 @@ impl Member {
     }
 
     /// Says why this node is not a member in touch with a leader, if it is not.
+    /// Of the first frontend that takes requests.
+    pub async fn frontend_http_address(&self) -> Result<String> {
+        for (frontend, _) in self.identity.get().frontends {
+            if let Ok(Ok(address)) = timeout(SILENCE, self.network.call(frontend, AskHttpAddress)).await {
+                return Ok(address);
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "this backend reaches no frontend"))
+    }
+
     pub fn health(&self) -> Result<()> {
         self.health.borrow().clone()
     }

@@ -64,3 +64,11 @@ impl Call for Heartbeat {
     /// The most recoveries that the member has heard of.
     type Reply = u64;
 }
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AskHttpAddress;
+
+impl Call for AskHttpAddress {
+    const NAME: &'static str = "cluster.ask_http_address";
+    type Reply = String;
+}

@@ -134,6 +134,7 @@ impl Reply<'_> {
             Outcome::Done { affected_rows, info } => {
                 self.text.extend(json!({"affected_rows": affected_rows, "info": info}).to_string().bytes());
             }
+            Outcome::NeedsFile { .. } => return Err(Error::unsupported("LOAD DATA LOCAL over HTTP")),
             Outcome::Rows { columns, mut batches } => {
                 let describe =
                     |column: &ResultColumn| json!({"name": column.name, "type": column.data_type.to_string()});

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::BufMut;
-use mysql_common::constants::{Command, CursorType, StatusFlags};
+use mysql_common::constants::{CapabilityFlags, Command, CursorType, StatusFlags};
 use mysql_common::io::ParseBuf;
 use staffa_common::session::{Outcome, ResultColumn, Session};
 use staffa_common::{DataType, Error, ErrorKind};
@@ -11,6 +11,7 @@ use staffa_common::{DataType, Error, ErrorKind};
 use crate::Server;
 use crate::columns::write_definition;
 use crate::failure::{Result, UNKNOWN_COMMAND, field, utf8};
+use crate::local_file::LocalFile;
 use crate::output::Output;
 use crate::rows::{Format, NULL_TEXT, Rows};
 use crate::statements::Statements;
@@ -40,11 +41,16 @@ pub struct Commands<'a> {
     session: Box<dyn Session>,
     server: &'a Arc<Server>,
     multi_statements: bool,
+    sends_files: bool,
+    /// The last command has no reply yet, since it needs this from the client.
+    pub wanted_file: Option<LocalFile>,
 }
 
 impl<'a> Commands<'a> {
-    pub fn new(session: Box<dyn Session>, server: &'a Arc<Server>, multi_statements: bool) -> Self {
-        Self { statements: Statements::default(), session, server, multi_statements }
+    pub fn new(session: Box<dyn Session>, server: &'a Arc<Server>, capabilities: CapabilityFlags) -> Self {
+        let multi_statements = capabilities.contains(CapabilityFlags::CLIENT_MULTI_STATEMENTS);
+        let sends_files = capabilities.contains(CapabilityFlags::CLIENT_LOCAL_FILES);
+        Self { statements: Statements::default(), session, server, multi_statements, sends_files, wanted_file: None }
     }
 
     pub async fn run(&mut self, packet: &[u8], output: &mut Output) -> Result<()> {
@@ -107,7 +113,12 @@ impl<'a> Commands<'a> {
             let (outcome, rest) = self.session.execute(sql, self.multi_statements).await?;
             let mut status = self.status();
             status.set(StatusFlags::SERVER_MORE_RESULTS_EXISTS, rest.is_some());
-            send(outcome, Format::Text, status, output).await?;
+            match outcome {
+                Outcome::NeedsFile { name, load } if self.sends_files && rest.is_none() => {
+                    self.wanted_file = Some(LocalFile { name, load, status });
+                }
+                outcome => send(outcome, Format::Text, status, output).await?,
+            }
             let Some(rest) = rest else { return Ok(()) };
             output.flush().await?;
             sql = rest;
@@ -195,7 +206,7 @@ fn describe<'a>(columns: impl ExactSizeIterator<Item = &'a ResultColumn>, status
     }
 }
 
-async fn send(outcome: Outcome, format: Format, status: StatusFlags, output: &mut Output) -> Result<()> {
+pub async fn send(outcome: Outcome, format: Format, status: StatusFlags, output: &mut Output) -> Result<()> {
     match outcome {
         Outcome::Done { affected_rows, info } => output.done(affected_rows, &info, status),
         Outcome::Rows { columns, batches } => {
@@ -203,6 +214,10 @@ async fn send(outcome: Outcome, format: Format, status: StatusFlags, output: &mu
             output.separator(status);
             rows.send(u64::MAX, output).await?;
             output.end(status);
+        }
+        Outcome::NeedsFile { .. } => {
+            let needs = "a client that allows local files, and must be a query's last statement and not prepared";
+            return Err(Error::invalid(format!("LOAD DATA LOCAL needs {needs}")).into());
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use mysql_common::constants::{CapabilityFlags, Command};
+use mysql_common::constants::Command;
 use staffa_common::session::{MAX_PACKET_BYTES, Session};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -46,8 +46,7 @@ async fn converse(input: &mut Input, output: &mut Output, peer: SocketAddr, serv
     let mut session = in_time(login.handshake(input, output)).await?;
     loop {
         let killed = session.killed();
-        let multi_statements = login.capabilities.contains(CapabilityFlags::CLIENT_MULTI_STATEMENTS);
-        let commands = Commands::new(session, server, multi_statements);
+        let commands = Commands::new(session, server, login.capabilities);
         // The old session is dropped here, before another is opened under the same connection id.
         let change_user = tokio::select! {
             biased;
@@ -76,6 +75,10 @@ async fn run_until_change_user(mut commands: Commands<'_>, input: &mut Input, ou
             biased;
             result = catch_panic(commands.run(&packet, output)) => result,
             () = input.disconnected() => Err(Failure::Disconnected),
+        };
+        let result = match commands.wanted_file.take() {
+            Some(file) => Box::pin(file.receive(input, output)).await?,
+            None => result,
         };
         match result {
             Ok(()) => {}

@@ -5,6 +5,7 @@ mod commands;
 mod connection;
 mod failure;
 mod input;
+mod local_file;
 mod login;
 mod output;
 mod parameters;

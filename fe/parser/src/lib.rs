@@ -6,6 +6,7 @@
 pub mod definition;
 mod dialect;
 mod grammar;
+pub mod jobs;
 mod lexer;
 mod limits;
 mod normalize;
@@ -83,8 +84,10 @@ pub fn parse_expression(text: &str) -> Result<Expr> {
 pub fn may_hold_password(sql: &str) -> bool {
     let lower = sql.to_ascii_lowercase();
     let is_data = |parsed: Parsed| {
-        parsed.rest.is_none() && !matches!(parsed.statement, Statement::Ddl(DdlStatement::SetPassword { .. }))
+        let sets_secret =
+            matches!(parsed.statement, Statement::Ddl(DdlStatement::SetPassword { .. }) | Statement::Job(_));
+        parsed.rest.is_none() && !sets_secret
     };
-    (lower.contains("password") || lower.contains("identified"))
+    ["password", "identified", "key.pem"].iter().any(|word| lower.contains(word))
         && !parse_first(sql, ParseOptions::default()).is_ok_and(is_data)
 }

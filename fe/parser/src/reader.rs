@@ -13,6 +13,7 @@ use crate::lexer::{Tokens, is_word, syntax_error};
 use crate::limits::{MAX_DEPTH, check_depth, starts_query, too_complex, work_budget};
 use crate::normalize::normalize;
 use crate::statement::{TableName, check_catalog};
+use crate::text::{quote_name, quote_text};
 
 pub(crate) struct Reader<'a> {
     parser: Parser<'a>,
@@ -196,6 +197,18 @@ impl Reader<'_> {
         self.delegate(|parser| parser.parse_expr())
     }
 
+    /// An expression as text for a load to bind later. A user variable in it stands for a field of that name.
+    pub fn expr_text(&mut self) -> Result<String> {
+        let start = self.parser.index();
+        self.expr()?;
+        let spell = |index| match &self.parser.token_at(index).token {
+            Token::SingleQuotedString(text) => quote_text(text),
+            Token::Word(word) if word.quote_style.is_some() || is_user_variable(&word.value) => quote_name(&word.value),
+            token => token.to_string(),
+        };
+        Ok(Vec::from_iter((start..self.parser.index()).map(spell)).join(" "))
+    }
+
     pub fn query(&mut self) -> Result<Box<Query>> {
         self.delegate(|parser| parser.parse_query())
     }
@@ -232,6 +245,10 @@ impl Reader<'_> {
         }
         None
     }
+}
+
+pub(crate) fn is_user_variable(word: &str) -> bool {
+    word.starts_with('@') && !word.starts_with("@@")
 }
 
 fn describe(token: &str) -> String {

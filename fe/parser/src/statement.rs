@@ -4,6 +4,7 @@ use sqlparser::ast::{Expr, LimitClause, OrderBy, Query, TableWithJoins, With};
 use staffa_common::{Error, ErrorKind, Result};
 
 use crate::definition::{BuildViews, CreateTable, CreateView, DdlStatement, ViewName};
+use crate::jobs::{JobKind, JobStatement, Properties};
 
 /// The only catalog. Names may start with it.
 pub const DEFAULT_CATALOG: &str = "default_catalog";
@@ -47,6 +48,18 @@ pub enum Statement {
     CreateView(CreateView),
     BuildViews(BuildViews),
     Ddl(DdlStatement),
+    Job(JobStatement),
+    /// `LOAD DATA LOCAL INFILE`.
+    LoadData {
+        file: String,
+        table: TableName,
+        settings: Properties,
+    },
+    /// `REPLAY REJECTED ROWS`.
+    Replay {
+        table: TableName,
+        selection: Option<Expr>,
+    },
     Compact(TableName),
     /// `ALTER SYSTEM`. Each node is named by its id or as `host:port`.
     System {
@@ -214,4 +227,10 @@ pub enum ShowSubject {
     /// The one of this name, or all.
     ResourceGroups(Option<String>),
     WorkloadGroups,
+    Jobs {
+        kind: JobKind,
+        database: Option<String>,
+        name: Option<String>,
+        with_stopped: bool,
+    },
 }

@@ -5,11 +5,12 @@ use staffa_catalog::state::Table;
 use staffa_common::DataType;
 use staffa_common::partition::Distribution;
 use staffa_common::schema::{Column, KeyModel};
-use staffa_common::types::MICROS_PER_SECOND;
 use staffa_parser::may_hold_password;
 use staffa_parser::sqlparser::keywords::ALL_KEYWORDS;
 
 use crate::group_listings::workload_groups;
+use crate::job_listings::{job_progress, jobs};
+use crate::load_listings::loads;
 use crate::relations::{Body, Listed, Sizes, database_names};
 use crate::replicas::replicas;
 use crate::rows::{NULL, Row, batch_of, columns_named, row, yes_or_no};
@@ -55,12 +56,22 @@ pub(crate) const SYSTEM_TABLES: &[SystemTable] = &[
         "EVENT_CATALOG, EVENT_SCHEMA, EVENT_NAME, DEFINER, TIME_ZONE, EVENT_BODY, EVENT_DEFINITION, EVENT_TYPE, \
          EXECUTE_AT:time, INTERVAL_VALUE, INTERVAL_FIELD, STATUS, CREATED:time, LAST_ALTERED:time, EVENT_COMMENT"),
     table("global_variables", |context| Variables::new(context.catalog).rows(), "VARIABLE_NAME, VARIABLE_VALUE"),
+    table("job_progress", job_progress,
+        "DB_NAME, JOB_NAME, TABLE_NAME, STATE, KAFKA_PARTITION:int, NEXT_OFFSET:int, END_OFFSET:int, LAG_MESSAGES:int, \
+         SOURCE_TABLES"),
+    table("jobs", jobs,
+        "ID:int, DB_NAME, JOB_NAME, TYPE, STATE, REASON, USER, CREATE_TIME:time, STATE_TIME:time, COMMIT_TIME:time, \
+         COMMITS:int, LOADED_ROWS:int, REJECTED_ROWS:int, UNSELECTED_ROWS:int, RECEIVED_BYTES:int, LAG_MESSAGES:int, \
+         LAG_SECONDS:int, POSITION, PROPERTIES, SOURCE_PROPERTIES"),
     table("key_column_usage", key_column_usage,
         "CONSTRAINT_CATALOG, CONSTRAINT_SCHEMA, CONSTRAINT_NAME, TABLE_CATALOG, TABLE_SCHEMA, TABLE_NAME, \
          COLUMN_NAME, ORDINAL_POSITION:int, POSITION_IN_UNIQUE_CONSTRAINT:int, REFERENCED_TABLE_SCHEMA, \
          REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME"),
     // Tools quote the reserved words, and quoting one too many does no harm.
     table("keywords", |_| ALL_KEYWORDS.iter().map(|&word| row![word, 1]).collect(), "WORD, RESERVED:int"),
+    table("loads", loads,
+        "ID:int, LABEL, DB_NAME, TABLE_NAME, USER, TYPE, STATE, CREATE_TIME:time, LOAD_FINISH_TIME:time, SCAN_ROWS:int, \
+         SINK_ROWS:int, FILTERED_ROWS:int, UNSELECTED_ROWS:int, SCAN_BYTES:int, ERROR_MSG"),
     table("materialized_views", materialized_views,
         "MATERIALIZED_VIEW_ID:int, TABLE_SCHEMA, TABLE_NAME, REFRESH_TYPE, IS_ACTIVE, INACTIVE_REASON, \
          PARTITION_TYPE, TASK_ID:int, TASK_NAME, LAST_REFRESH_START_TIME:time, LAST_REFRESH_FINISHED_TIME:time, \
@@ -186,8 +197,7 @@ fn schemata(context: &SystemContext) -> Vec<Row> {
 pub(crate) fn table_status(listed: &Listed, context: &SystemContext) -> Row {
     let table = listed.table();
     let size = listed.size();
-    let zone = context.variables.time_zone();
-    let created = table.map(|table| zone.to_local(table.created_micros / MICROS_PER_SECOND * MICROS_PER_SECOND));
+    let created = table.map(|table| context.shown_time(table.created_micros));
     row![
         table.map(|_| ENGINE), NULL, NULL,
         size.map(|size| size.rows), size.map(|size| size.bytes / size.rows.max(1)), size.map(|size| size.bytes),
@@ -246,7 +256,7 @@ fn column_row(listed: &Listed, position: u32, column: &Column) -> Row {
         CATALOG, listed.database, listed.name, &column.name, position, render::default_text(column),
         yes_or_no(column.nullable), full_type.split('(').next(), length, length, digits, scale,
         (data_type == DataType::DateTime).then_some(6), is_text.then_some(CHARACTER_SET), is_text.then_some(COLLATION),
-        &full_type, key, render::fold_name(column).unwrap_or_default(), "", &column.comment, length.or(digits), scale,
+        &full_type, key, column.fold_name().unwrap_or_default(), "", &column.comment, length.or(digits), scale,
     ]
 }
 

@@ -4,6 +4,8 @@ mod columns;
 mod ddl;
 mod group_listings;
 mod information_schema;
+mod job_listings;
+mod load_listings;
 mod members;
 mod names;
 mod partitions;
@@ -28,6 +30,8 @@ pub use members::{Disks, Survey};
 pub use names::INFORMATION_SCHEMA;
 pub use show::{SHOW_TABLE, ShowPlan, show};
 use staffa_catalog::state::CatalogState;
+use staffa_common::loads::LoadRecord;
+use staffa_common::types::MICROS_PER_SECOND;
 pub use variables::Variables;
 pub use views::{NewView, find_view, view_query};
 
@@ -36,8 +40,17 @@ pub struct SystemContext<'a> {
     pub catalog: &'a CatalogState,
     pub variables: &'a Variables,
     pub database: Option<&'a str>,
+    /// When the statement began.
+    pub now_micros: i64,
     pub processes: &'a dyn Fn() -> Vec<Process>,
-    pub advice: &'a dyn Advice,
+    pub records: &'a dyn Records,
+}
+
+impl SystemContext<'_> {
+    /// An instant as the session's clock shows it, to the second.
+    fn shown_time(&self, micros: i64) -> i64 {
+        self.variables.time_zone().to_local(micros / MICROS_PER_SECOND * MICROS_PER_SECOND)
+    }
 }
 
 /// One connection, as `SHOW PROCESSLIST` lists it.
@@ -70,7 +83,10 @@ pub struct ViewProposal {
     pub saving: Duration,
 }
 
-pub trait Advice {
+/// What takes work to find out, and so is asked for only by the table that lists it.
+pub trait Records {
     /// May block. The greatest saving is first.
     fn view_proposals(&self) -> Vec<ViewProposal>;
+    /// May block.
+    fn recent_loads(&self) -> Vec<LoadRecord>;
 }

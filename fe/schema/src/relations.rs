@@ -184,7 +184,7 @@ impl Sizes {
                     }
                 }
                 Step::Clear(cleared) => cleared.iter().for_each(|partition| _ = sizes.0.remove(partition)),
-                Step::DeleteMarks(_) => {}
+                Step::DeleteMarks(_) | Step::Merge(_) => {}
             }
         }
         sizes

@@ -3,7 +3,7 @@
 use staffa_catalog::state::{Table, TableDefinition, View};
 use staffa_common::ids::ColumnId;
 use staffa_common::partition::{Distribution, PartitionBounds, Partitioning, TimeSlice};
-use staffa_common::schema::{Column, ColumnDefault, Fold, KeyModel, TableSchema};
+use staffa_common::schema::{Column, ColumnDefault, KeyModel, TableSchema};
 use staffa_common::text::format_value;
 use staffa_common::{DataType, Value};
 use staffa_parser::{quote_name, quote_text};
@@ -26,19 +26,6 @@ fn literal(value: &Value, data_type: DataType) -> String {
 
 pub(crate) fn type_name(data_type: DataType) -> String {
     data_type.to_string().to_lowercase()
-}
-
-pub(crate) fn fold_name(column: &Column) -> Option<&'static str> {
-    column.fold.map(|fold| match fold {
-        Fold::Sum => "SUM",
-        Fold::Min => "MIN",
-        Fold::Max => "MAX",
-        Fold::Replace => "REPLACE",
-        Fold::ReplaceIfNotNull => "REPLACE_IF_NOT_NULL",
-        Fold::Union if column.data_type == DataType::Bitmap => "BITMAP_UNION",
-        Fold::Union if column.data_type == DataType::Hll => "HLL_UNION",
-        Fold::Union => "PERCENTILE_UNION",
-    })
 }
 
 pub(crate) fn model_name(model: KeyModel) -> String {
@@ -135,7 +122,7 @@ fn column_definition(column: &Column) -> String {
     };
     let parts = [
         Some(format!("  {} {}", quote_name(&column.name), type_name(column.data_type))),
-        fold_name(column).map(str::to_owned),
+        column.fold_name().map(str::to_owned),
         Some(if column.nullable { "NULL" } else { "NOT NULL" }.to_owned()),
         default.map(|default| format!("DEFAULT {default}")),
         comment_clause(&column.comment),

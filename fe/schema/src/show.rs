@@ -13,7 +13,7 @@ use crate::relations::{Body, Listed, Sizes, database_names};
 use crate::rows::{NULL, Row, batch_of, columns_named, row, yes_or_no};
 use crate::variable_list::{CHARACTER_SET, COLLATION};
 use crate::views::{FoundView, find_view};
-use crate::{Survey, SystemContext, Variables, members, render, replicas, view_listings};
+use crate::{Survey, SystemContext, Variables, job_listings, members, render, replicas, view_listings};
 
 /// The name by which a [`ShowPlan`]'s query reads its rows.
 pub const SHOW_TABLE: &str = "__show";
@@ -131,6 +131,10 @@ fn listing<'a>(
         ShowSubject::AlterColumn { database } => column_jobs(&within(database)?),
         ShowSubject::ResourceGroups(name) => resource_groups(name.as_deref(), context)?,
         ShowSubject::WorkloadGroups => (WORKLOAD_COLUMNS, workload_groups(context)),
+        ShowSubject::Jobs { kind, database, name, with_stopped } => {
+            let database = database_or(database.as_deref(), context.database)?;
+            job_listings::shown(*kind, database, name.as_deref(), *with_stopped, context)?
+        }
         ShowSubject::ViewJobs { database } => view_listings::view_jobs(within(database)?),
         ShowSubject::MaterializedViews { database } => {
             let columns = "id:int, database_name, name, refresh_type, is_active, inactive_reason, partition_type, \
@@ -155,7 +159,7 @@ fn describe(listed: &Listed, full: bool) -> (&'static str, Vec<Row>) {
     let describe_column = |column: &Column| {
         let collation = if full { row![column.data_type.is_text().then_some(COLLATION)] } else { Vec::new() };
         let is_key = listed.key_model_of(column).is_some().to_string();
-        let fold = render::fold_name(column).unwrap_or_default();
+        let fold = column.fold_name().unwrap_or_default();
         let rest = row![yes_or_no(column.nullable), is_key, render::default_text(column), fold, "", &column.comment];
         [row![&column.name, render::type_name(column.data_type)], collation, rest].concat()
     };

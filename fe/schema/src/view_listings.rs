@@ -58,7 +58,7 @@ pub(crate) fn view_proposals(context: &SystemContext) -> Vec<Row> {
             saving.as_millis() as u64
         ]
     };
-    context.advice.view_proposals().into_iter().map(describe).collect()
+    context.records.view_proposals().into_iter().map(describe).collect()
 }
 
 /// The statement that would make the view again.
@@ -98,7 +98,7 @@ pub(crate) fn columns_with_views(name: &str, table: &Table) -> (&'static str, Ve
         let describe = |(position, column): (usize, &Column)| {
             let heading = if position == 0 { row![name, keys_type(model)] } else { row!["", ""] };
             let (data_type, default) = (render::type_name(column.data_type), render::default_text(column));
-            let fold = render::fold_name(column).unwrap_or_default();
+            let fold = column.fold_name().unwrap_or_default();
             [heading, row![&column.name, data_type, yes_or_no(column.nullable), is_key(column), default, fold]].concat()
         };
         columns.iter().enumerate().map(describe).collect::<Vec<_>>()

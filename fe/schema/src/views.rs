@@ -16,7 +16,6 @@ use staffa_parser::{parse_query, quote_name, with_table_named};
 use crate::columns::ColumnFinder;
 use crate::names::{check_name, writable_database};
 use crate::properties::check_properties;
-use crate::render::fold_name;
 
 /// A view whose query has not been looked into yet.
 pub struct NewView {
@@ -88,7 +87,7 @@ fn rollup_query(table: &str, schema: &TableSchema, names: &[String]) -> Result<S
     }
     let folded = |column: &Column| {
         let name = quote_name(&column.name);
-        Some(fold_name(column).map_or(name.clone(), |fold| format!("{}({name}) AS {name}", fold.to_lowercase())))
+        Some(column.fold_name().map_or(name.clone(), |fold| format!("{}({name}) AS {name}", fold.to_lowercase())))
     };
     Ok(format!("SELECT {} FROM {table} GROUP BY {keys}", list(&folded)))
 }

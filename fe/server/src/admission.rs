@@ -35,6 +35,8 @@ impl<'a> Work<'a> {
             Statement::Insert { table, .. }
             | Statement::Update { table, .. }
             | Statement::Delete { table, .. }
+            | Statement::LoadData { table, .. }
+            | Statement::Replay { table, .. }
             | Statement::CreateTable(CreateTable { name: table, query: Some(_), .. }) => {
                 table.database_or(current_database).ok().map(Self::Write)
             }

@@ -76,8 +76,18 @@ impl<'a> Assigner<'a> {
         Ok(interleave(&arrays.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>(), &places)?)
     }
 
-    /// Checks `rows` rows of values, adds the defaults, and finds each row a partition of `load`.
-    pub fn whole_rows(&mut self, values: &[ArrayRef], rows: usize, load: &Load) -> Result<RecordBatch> {
+    pub async fn write(&mut self, values: &[ArrayRef], rows: usize, load: &mut Load) -> Result<()> {
+        let whole = self.whole_rows(values, rows, |rows| load.misplaced(rows))?;
+        load.write(whole).await
+    }
+
+    /// Checks `rows` rows of values and adds the defaults. `misplaced` is as [`Load::misplaced`].
+    pub fn whole_rows(
+        &mut self,
+        values: &[ArrayRef],
+        rows: usize,
+        misplaced: impl FnOnce(&RecordBatch) -> Result<Vec<(usize, String)>>,
+    ) -> Result<RecordBatch> {
         let fill = |(position, column): (usize, &Column)| {
             let array = match self.targets.iter().position(|&target| target == position) {
                 Some(given) => self.fit(&values[given], column, |row| row)?,
@@ -97,7 +107,7 @@ impl<'a> Assigner<'a> {
             self.schema.arrow(),
             self.schema.columns.iter().enumerate().map(fill).collect::<Result<_>>()?,
         )?;
-        if let Some((row, reason)) = load.misplaced(&whole)?.into_iter().next() {
+        if let Some((row, reason)) = misplaced(&whole)?.into_iter().next() {
             return Err(self.bad_row(row, reason));
         }
         self.rows += rows;

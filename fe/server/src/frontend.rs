@@ -1,5 +1,6 @@
 //! What the sessions of a frontend share, and how fresh a catalog they get.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,11 +11,13 @@ use staffa_common::{Error, ErrorKind, Result};
 use staffa_parser::sqlparser::ast::{Expr, SelectItem, SetExpr};
 use staffa_parser::{Assignment, Parsed, Show, ShowSubject, Statement, Target};
 use staffa_sql::Engine;
+use staffa_streams::Streams;
 use staffa_txn::Writer;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::admission::Queues;
+use crate::ingestion;
 use crate::processes::Processes;
 
 /// How long a login, or a statement that needs no majority, waits for one.
@@ -25,6 +28,7 @@ pub struct Frontend {
     pub member: Arc<Member>,
     pub writer: Arc<Writer>,
     pub engine: Arc<Engine>,
+    pub streams: Arc<Streams>,
     pub processes: Arc<Processes>,
     pub queues: Arc<Queues>,
     /// Whether other machines can reach its ports.
@@ -41,10 +45,12 @@ impl Frontend {
         member: Arc<Member>,
         writer: Arc<Writer>,
         engine: Arc<Engine>,
+        spool_dir: PathBuf,
         is_exposed: bool,
     ) -> Arc<Self> {
         let (processes, queues, takes_logins, is_login_doubtful) = Default::default();
         Arc::new(Self {
+            streams: ingestion::streams(catalog.clone(), writer.clone(), engine.clone(), spool_dir),
             catalog,
             member,
             writer,

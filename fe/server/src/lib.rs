@@ -7,7 +7,8 @@ mod admission;
 mod assignment;
 mod folder;
 mod frontend;
-mod mapping;
+mod ingestion;
+mod local_file;
 mod node;
 mod options;
 mod ports;
@@ -16,6 +17,7 @@ mod recovery;
 mod session;
 mod settings;
 mod system;
+mod transaction;
 mod views;
 mod writes;
 

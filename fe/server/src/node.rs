@@ -11,7 +11,7 @@ use staffa_common::ids::NodeId;
 use staffa_common::time_zone::TimeZone;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_exec::{Fragments, MemoryBudget};
-use staffa_http::{Services, Site};
+use staffa_http::{Role as HttpRole, Services, Site};
 use staffa_rpc::Network;
 use staffa_schema::Variables;
 use staffa_sql::Engine;
@@ -23,7 +23,6 @@ use tokio::task::JoinSet;
 
 use crate::folder::Folders;
 use crate::frontend::Frontend;
-use crate::mapping::load_binder;
 use crate::ports::Ports;
 use crate::session::Sessions;
 use crate::{Addresses, NodeOptions, settings};
@@ -50,7 +49,8 @@ pub struct Node {
     is_settled: watch::Sender<bool>,
     listeners: JoinSet<()>,
     queries: QueryRuntime,
-    folders: Folders,
+    /// Keeps other processes out of them.
+    _folders: Folders,
 }
 
 /// Does not wait for running queries when it is dropped, which an async caller could not do.
@@ -103,7 +103,14 @@ impl Node {
             let writing = WriterOptions { repair_after, move_bytes_per_second, ..WriterOptions::within(memory) };
             let writer = Writer::start(catalog.clone(), network.clone(), writing);
             let engine = Engine::new(network.clone(), storage, writer.clone(), budget, &folders.temporary(), handle)?;
-            Ok::<_, Error>(Frontend::new(catalog, member.clone(), writer, engine, options.is_exposed()))
+            Ok::<_, Error>(Frontend::new(
+                catalog,
+                member.clone(),
+                writer,
+                engine,
+                folders.temporary(),
+                options.is_exposed(),
+            ))
         });
         let frontend = frontend.transpose()?;
         // The identity may not list a frontend that joined just before this one stopped.
@@ -118,7 +125,7 @@ impl Node {
             is_settled: watch::Sender::new(false),
             listeners: JoinSet::new(),
             queries,
-            folders,
+            _folders: folders,
         };
         node.listen(ports, advertised);
         Ok(node)
@@ -128,23 +135,26 @@ impl Node {
         if let Some(rpc) = rpc {
             self.network.serve(rpc, advertised);
         }
-        let services = self.frontend.as_ref().zip(mysql).map(|(frontend, mysql)| {
-            let sessions = Arc::new(Sessions(frontend.clone()));
-            self.listeners.spawn(staffa_mysql::serve(mysql, sessions.clone()));
-            let (catalog, writer) = (frontend.catalog.clone(), frontend.writer.clone());
-            Services {
-                sessions,
-                catalog,
-                writer,
-                bind_for: load_binder(frontend.clone()),
-                spool_dir: self.folders.temporary(),
+        let role = match self.frontend.as_ref().zip(mysql) {
+            Some((frontend, mysql)) => {
+                let sessions = Arc::new(Sessions(frontend.clone()));
+                self.listeners.spawn(staffa_mysql::serve(mysql, sessions.clone()));
+                self.listeners.spawn(frontend.streams.clone().supervise());
+                HttpRole::Frontend(Services { sessions, ingest: frontend.streams.ingest.clone() })
             }
-        });
+            None => {
+                let member = self.member.clone();
+                HttpRole::Backend(Arc::new(move || {
+                    let member = member.clone();
+                    Box::pin(async move { member.frontend_http_address().await })
+                }))
+            }
+        };
         let (member, is_settled) = (self.member.clone(), self.is_settled.subscribe());
         let starting = || Error::new(ErrorKind::Unavailable, "this node is starting");
         let health = Arc::new(move || member.health().and(is_settled.borrow().then_some(()).ok_or_else(starting)));
         let allowed_hosts = self.options.allowed_hosts.iter().cloned().chain(self.options.host()).collect();
-        self.listeners.spawn(staffa_http::serve(http, Site { allowed_hosts, health }, services));
+        self.listeners.spawn(staffa_http::serve(http, Site { allowed_hosts, health }, role));
     }
 
     /// Takes the node's place in the cluster and keeps it. Ends only if the node must stop, and gives the reason.

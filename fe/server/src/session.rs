@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{RecordBatch, StringViewArray};
+use arrow::array::{Int64Array, RecordBatch, StringViewArray};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -23,8 +23,9 @@ use staffa_sql::{Attempt, Instance, QueryContext};
 use crate::admission::{Work, admit};
 use crate::frontend::{Frontend, needs_no_majority};
 use crate::processes::{Batches, Connection, Running};
+use crate::transaction::OpenTransaction;
 use crate::writes::Write;
-use crate::{system, views};
+use crate::{local_file, system, views};
 
 /// Longer text is parsed without holding up the other connections of its thread.
 const INLINE_PARSE_BYTES: usize = 64 << 10;
@@ -52,7 +53,7 @@ impl SessionFactory for Sessions {
             database: None,
             variables: Arc::new(Variables::new(&state)),
             user_variables: Arc::default(),
-            is_in_transaction: false,
+            transaction: None,
             frontend: self.0.clone(),
         })
     }
@@ -65,8 +66,8 @@ struct SqlSession {
     database: Option<String>,
     variables: Arc<Variables>,
     user_variables: Arc<HashMap<String, Parameter>>,
-    /// Between `BEGIN` and its end.
-    is_in_transaction: bool,
+    /// Between `BEGIN` and its end. It is an error once a write has failed.
+    transaction: Option<Result<Box<OpenTransaction>>>,
     /// The password that it logged in with while no majority answered, until one confirms it.
     doubtful_password: Option<PasswordHash>,
 }
@@ -108,6 +109,7 @@ impl Session for SqlSession {
             Statement::Query(query) => {
                 running.guard(self.frontend.engine.plan((**query).clone(), &context)).await?.columns.to_vec()
             }
+            Statement::Replay { .. } => return Err(Error::unsupported("preparing REPLAY")),
             Statement::Explain { .. } => columns_of(&explanation(Vec::new())?),
             Statement::Show(subject) => columns_of(&show(subject.clone(), &context.system(), &Survey::default())?.rows),
             _ => Vec::new(),
@@ -149,7 +151,7 @@ impl Session for SqlSession {
     async fn reset(&mut self) {
         let state = self.frontend.snapshot_unless(|| true).await.ok().flatten();
         self.variables = Arc::new(Variables::new(&state.unwrap_or_else(|| self.frontend.catalog.current())));
-        (self.user_variables, self.is_in_transaction) = (Arc::default(), false);
+        (self.user_variables, self.transaction) = (Arc::default(), None);
     }
 
     fn autocommit(&self) -> bool {
@@ -217,6 +219,9 @@ impl SqlSession {
 
     async fn rows(&self, instance: Instance, mut context: QueryContext, mut running: Running) -> Result<Outcome> {
         let (engine, template) = (&self.frontend.engine, &instance.template);
+        if let Some(Ok(transaction)) = &self.transaction {
+            transaction.check_unwritten(&template.tables)?;
+        }
         admit(&self.frontend, Work::Read(&template.tables), &mut context, &mut running).await?;
         let limit = context.variables.sql_select_limit().filter(|_| !template.has_limit);
         let limit = limit.map_or(usize::MAX, |rows| rows as usize);
@@ -295,8 +300,7 @@ impl SqlSession {
             }
             Statement::Show(subject) => return self.show(subject, context, running).await,
             write @ (Statement::Insert { .. } | Statement::Update { .. } | Statement::Delete { .. }) => {
-                self.check_writable(&context)?;
-                return Write::of(write, &context)?.run(&frontend, context, &running).await;
+                return self.write(Write::of(write, &context)?, context, &running).boxed().await;
             }
             Statement::CreateTable(definition) => {
                 self.check_writable(&context)?;
@@ -320,6 +324,24 @@ impl SqlSession {
                 self.check_writable(&context)?;
                 run_ddl(&frontend.catalog, statement, database, &context.user).await?;
             }
+            Statement::Job(statement) => {
+                self.check_writable(&context)?;
+                frontend.streams.execute(statement, database, &context.user).boxed().await?;
+            }
+            Statement::LoadData { file, table, settings } => {
+                self.check_writable(&context)?;
+                return local_file::begin(file, &table, &settings, &frontend, context, running).boxed().await;
+            }
+            Statement::Replay { table, selection } => {
+                self.check_writable(&context)?;
+                let replay =
+                    frontend.streams.replay(&context.user, table.database_or(database)?, &table.name, selection);
+                let counts = replay.boxed().await?;
+                let columns =
+                    [("Loaded", counts.loaded), ("Rejected", counts.rejected), ("Unselected", counts.unselected)];
+                let columns = columns.map(|(name, rows)| (name, Arc::new(Int64Array::from(vec![rows as i64])) as _));
+                return Ok(listed(RecordBatch::try_from_iter(columns)?));
+            }
             Statement::Compact(table) => {
                 self.check_writable(&context)?;
                 let table = context.snapshot.table(table.database_or(database)?, &table.name)?.id;
@@ -337,24 +359,43 @@ impl SqlSession {
             Statement::Set(assignments) => running.guard(self.set(assignments, context)).await?,
             Statement::Use(name) => self.use_database(&name).await?,
             Statement::Kill { connection, query_only } => frontend.processes.kill(connection, query_only)?,
-            Statement::Begin => self.is_in_transaction = true,
-            Statement::Commit | Statement::Rollback => self.is_in_transaction = false,
+            Statement::Begin => {
+                self.commit(&running).await?;
+                self.transaction = Some(Ok(Box::default()));
+            }
+            Statement::Commit => self.commit(&running).await?,
+            Statement::Rollback => self.transaction = None,
         }
         Ok(Outcome::Done { affected_rows: 0, info: String::new() })
     }
 
+    async fn write(&mut self, write: Write, context: QueryContext, running: &Running) -> Result<Outcome> {
+        check_not_read_only(&context)?;
+        let transaction = match &mut self.transaction {
+            None => return write.run(&self.frontend, context, running).await,
+            Some(state) => state.as_mut().map_err(|error| error.clone())?,
+        };
+        let outcome = running.guard(transaction.write(write, &self.frontend, context)).await;
+        if let Err(error) = &outcome {
+            // Some of the statement's rows may be mixed with those before it.
+            self.transaction =
+                Some(Err(error.clone().at("the transaction was rolled back, since a write in it failed")));
+        }
+        outcome
+    }
+
+    async fn commit(&mut self, running: &Running) -> Result<()> {
+        let Some(transaction) = self.transaction.take().transpose()? else { return Ok(()) };
+        transaction.commit(&self.frontend, running).boxed().await
+    }
+
+    /// For a statement that no transaction can hold.
     fn check_writable(&self, context: &QueryContext) -> Result<()> {
-        if context.variables.read_only() {
-            return Err(Error::new(ErrorKind::AccessDenied, "Cannot execute statement in a READ ONLY transaction"));
-        }
         // Committing at once would make a later ROLLBACK a lie.
-        if self.is_in_transaction {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "a write between BEGIN and COMMIT is not supported; each statement commits by itself",
-            ));
+        if self.transaction.is_some() {
+            return Err(Error::unsupported("a change to the catalog, a load or a replay between BEGIN and COMMIT"));
         }
-        Ok(())
+        check_not_read_only(context)
     }
 
     async fn show(&self, subject: Show, mut context: QueryContext, running: Running) -> Result<Outcome> {
@@ -381,6 +422,13 @@ impl SqlSession {
         }
         (self.variables, self.user_variables) = (context.variables, context.user_variables);
         Ok(())
+    }
+}
+
+fn check_not_read_only(context: &QueryContext) -> Result<()> {
+    match context.variables.read_only() {
+        true => Err(Error::new(ErrorKind::AccessDenied, "Cannot execute statement in a READ ONLY transaction")),
+        false => Ok(()),
     }
 }
 

@@ -1,19 +1,21 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `CREATE TABLE ... AS`. Each is one load, which commits whole or not at all.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use roaring::RoaringTreemap;
 use staffa_catalog::state::Table;
+use staffa_common::ids::{TableId, TxnId};
 use staffa_common::manifest::RowAddress;
 use staffa_common::schema::{KeyModel, TableSchema};
 use staffa_common::session::Outcome;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_exec::unpack_row_address;
-use staffa_parser::sqlparser::ast::{Expr, Query, SetExpr};
+use staffa_parser::sqlparser::ast::{Expr, Ident, Query, SetExpr, Visit, visit_expressions, visit_relations};
 use staffa_parser::{CreateTable, Statement, TableName, is_default};
 use staffa_sql::{Planned, QueryContext, Target};
 use staffa_txn::{Load, LoadOptions};
@@ -24,11 +26,13 @@ use crate::processes::Running;
 
 /// DDL does not wait for the turn, so a write that holds it can still lose. It runs again this often at most.
 const MAX_RERUNS: usize = 16;
+/// A longer list gains nothing by sharing a commit.
+const MAX_POOLED_ROWS: usize = 64;
 
 pub struct Write {
-    database: String,
-    name: String,
-    options: LoadOptions,
+    pub database: String,
+    pub name: String,
+    pub options: LoadOptions,
     change: Change,
 }
 
@@ -48,6 +52,25 @@ enum Change {
 enum Rows<'a> {
     Listed(Vec<&'a [Expr]>),
     Queried(Box<Query>),
+}
+
+/// A write's rows, ready to be read.
+pub struct Source<'a> {
+    listed: Vec<&'a [Expr]>,
+    planned: Option<Arc<Planned>>,
+    targets: Vec<usize>,
+}
+
+impl Source<'_> {
+    /// Those that it reads.
+    pub fn tables(&self) -> &[TableId] {
+        self.planned.as_ref().map_or(&[], |planned| &planned.tables)
+    }
+}
+
+fn any_part(tree: &impl Visit, is_wanted: impl Fn(&Expr) -> bool) -> bool {
+    visit_expressions(tree, |part| if is_wanted(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        .is_break()
 }
 
 fn position_of(schema: &TableSchema, name: &str) -> Result<usize> {
@@ -82,7 +105,7 @@ impl Write {
         let (table, options, change) = match statement {
             Statement::Insert { table, partitions, label, columns, overwrite, source } => (
                 table,
-                LoadOptions { label, partitions, overwrite, reads_table: false },
+                LoadOptions { label, partitions, overwrite, ..LoadOptions::default() },
                 Change::Insert { columns, source },
             ),
             Statement::Update { table, alias, assignments, from, selection, with } => rewrite(
@@ -150,9 +173,38 @@ impl Write {
         }
     }
 
+    pub async fn run(&self, frontend: &Frontend, context: QueryContext, running: &Running) -> Result<Outcome> {
+        if let Some(outcome) = self.run_pooled(frontend, &context, running).await? {
+            return Ok(outcome);
+        }
+        // Boxed, so that a small insert does not pay for its size.
+        self.run_alone(frontend, context, running).boxed().await
+    }
+
+    /// Lets a plain `INSERT ... VALUES` share its commit with others. `None` if it has to go alone.
+    async fn run_pooled(
+        &self,
+        frontend: &Frontend,
+        context: &QueryContext,
+        running: &Running,
+    ) -> Result<Option<Outcome>> {
+        let (table, writer) = (context.snapshot.table(&self.database, &self.name)?, &frontend.writer);
+        let is_plain = self.options == LoadOptions::default() && !self.is_rewrite();
+        let (Rows::Listed(listed), targets) = self.rows(&table.definition.schema)? else { return Ok(None) };
+        if !is_plain || listed.len() > MAX_POOLED_ROWS {
+            return Ok(None);
+        }
+        let mut assigner = Assigner::new(&table.definition.schema, &targets, context);
+        let values = running.guard(listed_columns(&listed, &targets, table, &assigner, frontend, context)).await?;
+        let rows = assigner.whole_rows(&values, listed.len(), |rows| writer.misplaced(table, rows))?;
+        let committed =
+            writer.commit_pooled(context.snapshot.database(&self.database)?.id, table, rows, running.interruption());
+        Ok(committed.await?.map(|(label, txn)| committed_as(&label, txn, listed.len())))
+    }
+
     /// A write that read its table commits only if the table has not changed since. If it has, the write runs
     /// again while other writers wait.
-    pub async fn run(&self, frontend: &Frontend, mut context: QueryContext, running: &Running) -> Result<Outcome> {
+    async fn run_alone(&self, frontend: &Frontend, mut context: QueryContext, running: &Running) -> Result<Outcome> {
         // A commit is never dropped, so that the client learns what became of it.
         let (load, outcome) = running.guard(self.stage(frontend, &context)).await?;
         let table = load.table().id;
@@ -177,65 +229,91 @@ impl Write {
         }
     }
 
+    pub fn is_rewrite(&self) -> bool {
+        matches!(self.change, Change::Rewrite { .. })
+    }
+
+    /// The columns that an `UPDATE` sets.
+    pub fn assigned(&self) -> impl Iterator<Item = &String> {
+        let assignments =
+            if let Change::Rewrite { assignments, .. } = &self.change { assignments.as_deref() } else { None };
+        assignments.into_iter().flatten().map(|(name, _)| name)
+    }
+
+    /// Whether this is an `UPDATE` or `DELETE` that chooses each row by itself, and by no value that `earlier` wrote.
+    pub fn is_blind_to<'a>(&self, earlier: impl Iterator<Item = &'a Self> + Clone) -> bool {
+        let Change::Rewrite { target, assignments } = &self.change else { return false };
+        let is_assigned =
+            |name: &Ident| earlier.clone().flat_map(Self::assigned).any(|own| own.eq_ignore_ascii_case(&name.value));
+        let reads_assigned = any_part(&target.selection, |part| match part {
+            Expr::Identifier(name) => is_assigned(name),
+            Expr::CompoundIdentifier(names) => names.iter().any(is_assigned),
+            _ => false,
+        });
+        let mut values = target.selection.iter().chain(assignments.iter().flatten().map(|(_, value)| value));
+        let reads_tables = !target.others.is_empty()
+            || values.any(|value| visit_relations(value, |_| ControlFlow::Break(())).is_break());
+        !reads_assigned && !reads_tables && earlier.clone().all(Self::is_rewrite)
+    }
+
     async fn stage(&self, frontend: &Frontend, context: &QueryContext) -> Result<(Load, Outcome)> {
-        let table = context.snapshot.table(&self.database, &self.name)?;
-        let (rows, targets) = self.rows(&table.definition.schema)?;
-        let mut assigner = Assigner::new(&table.definition.schema, &targets, context);
-        let begin = |reads_table| {
-            frontend.writer.begin(
-                &context.snapshot,
-                &self.database,
-                &self.name,
-                LoadOptions { reads_table, ..self.options.clone() },
-            )
-        };
-        let (load, affected) = match rows {
-            Rows::Listed(rows) => {
-                let mut load = begin(false).await?;
-                let values = listed_columns(&rows, &targets, table, &assigner, frontend, context).await?;
-                load.write(assigner.whole_rows(&values, rows.len(), &load)?).await?;
-                (load, assigner.rows)
-            }
-            Rows::Queried(query) => {
-                let planned = frontend.engine.plan(*query, context).await?;
-                let mut load = begin(planned.tables.contains(&table.id)).await?;
-                let affected =
-                    self.write_result(planned, &mut load, &mut assigner, targets.len(), frontend, context).await?;
-                (load, affected)
-            }
-        };
+        let source = self.source(frontend, context).await?;
+        let reads_table = source.tables().contains(&context.snapshot.table(&self.database, &self.name)?.id);
+        let options = LoadOptions { reads_table, ..self.options.clone() };
+        let mut load = frontend.writer.begin(&context.snapshot, &self.database, &self.name, options).await?;
+        let affected = self.write(source, &mut load, &mut RoaringTreemap::new(), frontend, context).await?;
         Ok(staged(load, affected))
     }
 
-    /// Returns the number of rows affected.
-    async fn write_result(
+    pub async fn source(&self, frontend: &Frontend, context: &QueryContext) -> Result<Source<'_>> {
+        Ok(match self.rows(&context.snapshot.table(&self.database, &self.name)?.definition.schema)? {
+            (Rows::Listed(listed), targets) => Source { listed, planned: None, targets },
+            (Rows::Queried(query), targets) => {
+                Source { listed: Vec::new(), planned: Some(frontend.engine.plan(*query, context).await?), targets }
+            }
+        })
+    }
+
+    /// Returns the number of rows affected. Rows whose addresses are in `removed` are passed over, and others are added.
+    pub async fn write(
         &self,
-        planned: Arc<Planned>,
+        source: Source<'_>,
         load: &mut Load,
-        assigner: &mut Assigner<'_>,
-        width: usize,
+        removed: &mut RoaringTreemap,
         frontend: &Frontend,
         context: &QueryContext,
     ) -> Result<usize> {
-        let is_rewrite = matches!(self.change, Change::Rewrite { .. });
-        check_width(planned.columns.len() - usize::from(is_rewrite), width)?;
-        let (mut batches, mut removed) = (frontend.engine.run(planned, context), RoaringTreemap::new());
+        let (Source { listed, planned, targets }, table) = (source, load.table().clone());
+        let mut assigner = Assigner::new(&table.definition.schema, &targets, context);
+        let Some(planned) = planned else {
+            let values = listed_columns(&listed, &targets, &table, &assigner, frontend, context).await?;
+            return assigner.write(&values, listed.len(), load).await.map(|()| assigner.rows);
+        };
+        check_width(planned.columns.len() - usize::from(self.is_rewrite()), targets.len())?;
+        let (mut batches, removed_before) = (frontend.engine.run(planned, context), removed.len());
         while let Some(mut batch) = batches.try_next().await? {
-            if is_rewrite {
-                batch = remove_rows(batch, &mut removed, load).await?;
+            if self.is_rewrite() {
+                batch = remove_rows(batch, removed, load).await?;
             }
             if batch.num_rows() > 0 && !matches!(self.change, Change::Rewrite { assignments: None, .. }) {
-                load.write(assigner.whole_rows(batch.columns(), batch.num_rows(), load)?).await?;
+                assigner.write(batch.columns(), batch.num_rows(), load).await?;
             }
         }
-        Ok(if is_rewrite { removed.len() as usize } else { assigner.rows })
+        Ok(if self.is_rewrite() { (removed.len() - removed_before) as usize } else { assigner.rows })
+    }
+}
+
+fn committed_as(label: &str, txn: TxnId, affected: usize) -> Outcome {
+    Outcome::Done {
+        affected_rows: affected as u64,
+        info: format!("{{'label':'{label}', 'status':'VISIBLE', 'txnId':'{txn}'}}"),
     }
 }
 
 /// The load, and what the client is told if it commits.
 fn staged(load: Load, affected: usize) -> (Load, Outcome) {
-    let info = format!("{{'label':'{}', 'status':'VISIBLE', 'txnId':'{}'}}", load.label(), load.txn());
-    (load, Outcome::Done { affected_rows: affected as u64, info })
+    let outcome = committed_as(load.label(), load.txn(), affected);
+    (load, outcome)
 }
 
 /// Deletes the rows that the first column addresses, and gives their other columns. A join may find a row more than
@@ -244,13 +322,18 @@ async fn remove_rows(batch: RecordBatch, removed: &mut RoaringTreemap, load: &mu
     let is_new =
         batch.column(0).as_primitive::<Int64Type>().values().iter().map(|&address| removed.insert(address as u64));
     let mut batch = filter_record_batch(&batch, &is_new.collect::<BooleanArray>())?;
-    let address = |&packed: &i64| {
-        let (bucket, part, row) = unpack_row_address(packed);
-        RowAddress { shard: load.table().shards[bucket].manifest.id, part, row }
-    };
-    let addresses = batch.remove_column(0).as_primitive::<Int64Type>().values().iter().map(address).collect();
+    let addresses = take_addresses(&mut batch, load.table());
     load.delete_rows(addresses).await?;
     Ok(batch)
+}
+
+/// Takes the first column out of the rows that a [`Target`]'s query found.
+pub fn take_addresses(batch: &mut RecordBatch, table: &Table) -> Vec<RowAddress> {
+    let address = |&packed: &i64| {
+        let (bucket, part, row) = unpack_row_address(packed);
+        RowAddress { shard: table.shards[bucket].manifest.id, part, row }
+    };
+    batch.remove_column(0).as_primitive::<Int64Type>().values().iter().map(address).collect()
 }
 
 async fn listed_columns(
@@ -303,7 +386,7 @@ pub async fn create_table(
         let mut assigner = Assigner::new(&schema, &targets, context);
         let mut batches = frontend.engine.run(planned, context);
         while let Some(batch) = batches.try_next().await? {
-            load.write(assigner.whole_rows(batch.columns(), batch.num_rows(), &load)?).await?;
+            assigner.write(batch.columns(), batch.num_rows(), &mut load).await?;
         }
         Ok(staged(load, assigner.rows))
     };

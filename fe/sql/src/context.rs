@@ -6,8 +6,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use staffa_catalog::Snapshot;
 use staffa_common::allowance::Allowance;
+use staffa_common::loads::LoadRecord;
 use staffa_common::session::Parameter;
-use staffa_schema::{Process, SystemContext, Variables};
+use staffa_schema::{Process, Records, SystemContext, Variables, ViewProposal};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::Engine;
@@ -41,12 +42,23 @@ impl QueryContext {
             catalog: &self.snapshot,
             variables: &self.variables,
             database: self.database.as_deref(),
+            now_micros: self.now_micros,
             processes: &*self.processes,
-            advice: self,
+            records: self,
         }
     }
 
     pub fn local_now_micros(&self) -> i64 {
         self.variables.time_zone().to_local(self.now_micros)
+    }
+}
+
+impl Records for QueryContext {
+    fn view_proposals(&self) -> Vec<ViewProposal> {
+        self.proposed_views()
+    }
+
+    fn recent_loads(&self) -> Vec<LoadRecord> {
+        self.engine.runtime.block_on(self.engine.writer.recent_loads())
     }
 }

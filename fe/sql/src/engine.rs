@@ -42,9 +42,9 @@ pub struct Engine {
     /// This process's backend, if it has one.
     pub(crate) storage: Option<Arc<Storage>>,
     pub(crate) courier: Arc<Courier>,
-    writer: Arc<Writer>,
+    pub(crate) writer: Arc<Writer>,
     memory: Arc<MemoryBudget>,
-    runtime: Handle,
+    pub(crate) runtime: Handle,
     cache: PlanCache,
     stock: SessionState,
     pub advisor: Advisor,

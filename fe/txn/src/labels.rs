@@ -15,10 +15,11 @@ pub enum LabelState {
     /// Never used, or used by a load that failed.
     Unknown,
     Running(TxnId),
+    Prepared(TxnId),
     Committed(TxnId),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum BeginError {
     /// The label's rows are already loaded.
     Finished {
@@ -26,6 +27,10 @@ pub enum BeginError {
         txn: TxnId,
     },
     Running {
+        label: String,
+        txn: TxnId,
+    },
+    Prepared {
         label: String,
         txn: TxnId,
     },
@@ -43,6 +48,7 @@ impl From<BeginError> for Error {
         let (label, txn, status) = match error {
             BeginError::Finished { label, txn } => (label, txn, "VISIBLE"),
             BeginError::Running { label, txn } => (label, txn, "PREPARE"),
+            BeginError::Prepared { label, txn } => (label, txn, "PRECOMMITTED"),
             BeginError::Other(error) => return error,
         };
         // Connectors parse this wording.
@@ -77,11 +83,14 @@ impl Labels {
     }
 
     pub async fn state(&self, database: DatabaseId, label: &str) -> Result<LabelState> {
-        // A load lets go of its label only after it commits, so this order misses neither state.
+        // A load lets go of its label only after it commits or is prepared, so this order misses no state.
         let running = match self.running_here(database, label.to_owned()) {
             None => self.catalog.running_elsewhere(database, label).await,
             here => here,
         };
+        if let Some(txn) = self.catalog.snapshot().await?.prepared_under(database, label) {
+            return Ok(LabelState::Prepared(txn));
+        }
         let committed = self.committed(database, label, running.is_some()).await?;
         Ok(committed.map(LabelState::Committed).or(running.map(LabelState::Running)).unwrap_or(LabelState::Unknown))
     }
@@ -103,6 +112,9 @@ impl Labels {
             holder = self.catalog.running_elsewhere(database, &label).await.map_or(holder, |other| other.min(holder));
             if let Some(txn) = self.committed(database, &label, holder != txn).await? {
                 return Err(BeginError::Finished { label, txn });
+            }
+            if let Some(txn) = self.catalog.current().prepared_under(database, &label) {
+                return Err(BeginError::Prepared { label, txn });
             }
         }
         claim.filter(|_| holder == txn).ok_or(BeginError::Running { label, txn: holder })

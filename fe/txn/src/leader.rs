@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Writer, moves, patrol, removal, repair, schedule};
+use crate::{Writer, moves, patrol, prepared, removal, repair, schedule};
 
 impl Writer {
     /// Where a loop with nothing to do waits.
@@ -22,6 +22,7 @@ pub(crate) async fn run(writer: Arc<Writer>) {
                 () = removal::run(&writer) => {}
                 () = repair::run(&writer) => {}
                 () = moves::run(&writer) => {}
+                () = prepared::expire(&writer) => {}
                 () = patrol::run(&writer) => {}
             }
         }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::nullif;
 use arrow::datatypes::{DataType as ArrowType, Field, Schema, SchemaRef};
 use staffa_catalog::state::Table;
 use staffa_common::backend::DeleteMarks;
@@ -16,20 +17,20 @@ use staffa_common::schema::KeyModel;
 use staffa_common::{Error, Result};
 
 use crate::buffers::{Buffers, INBOX_BYTES};
-use crate::interrupt::Interrupt;
 use crate::labels::Claim;
 use crate::router::Router;
-use crate::staging::Staging;
+use crate::staging::{FileNames, Staging};
 use crate::unnamed::Unnamed;
-use crate::writer::joined;
-use crate::{LoadOptions, Turn, Writer};
+use crate::{LoadOptions, Transaction, Turn, Writer};
 
 /// Nothing is visible until [`Load::commit`]. Dropping a load aborts it and frees its label.
 pub struct Load {
     pub(crate) writer: Arc<Writer>,
     /// As of the snapshot that the load began on.
     pub(crate) table: Arc<Table>,
-    pub(crate) claim: Claim,
+    /// As the load read it, if its rows depend on that.
+    pub(crate) read: Option<Arc<Table>>,
+    pub(crate) claim: Arc<Claim>,
     pub(crate) options: LoadOptions,
     pub(crate) router: Router,
     pub(crate) buffers: Buffers,
@@ -37,7 +38,6 @@ pub struct Load {
     pub(crate) marks: BTreeMap<usize, DeleteMarks>,
     pub(crate) staging: Staging,
     pub(crate) unnamed: Option<Unnamed>,
-    pub(crate) interrupt: Interrupt,
     /// Whole rows, and on keyed tables the flag that says a row deletes its key.
     shape: SchemaRef,
     /// This load's part of [`Writer::buffered`].
@@ -50,8 +50,8 @@ impl Load {
     pub(crate) fn new(
         writer: Arc<Writer>,
         table: Arc<Table>,
-        txn: TxnId,
-        claim: Claim,
+        names: Arc<FileNames>,
+        claim: Arc<Claim>,
         options: LoadOptions,
     ) -> Result<Self> {
         let schema = &table.definition.schema;
@@ -63,10 +63,10 @@ impl Load {
             router: Router::new(table.clone(), options.partitions.as_deref(), &writer.partition_indexes)?,
             buffers: Buffers::new(writer.options.segment),
             marks: BTreeMap::new(),
-            staging: Staging::new(writer.clone(), table.clone(), txn),
+            staging: Staging::new(writer.clone(), table.clone(), names, options.rule.as_deref()),
             shape: Arc::new(Schema::new(fields)),
+            read: options.reads_table.then(|| table.clone()),
             unnamed: None,
-            interrupt: Interrupt::default(),
             counted_bytes: 0,
             is_broken: false,
             writer,
@@ -81,7 +81,7 @@ impl Load {
     }
 
     pub fn txn(&self) -> TxnId {
-        self.staging.txn
+        self.staging.names.txn
     }
 
     pub fn label(&self) -> &str {
@@ -90,23 +90,29 @@ impl Load {
 
     /// The rows that no partition would take, each with the reason. Writing one fails the load.
     pub fn misplaced(&self, rows: &RecordBatch) -> Result<Vec<(usize, String)>> {
-        self.router.misplaced(&self.shaped(rows, false)?)
+        self.router.misplaced(&self.shaped(rows, None)?)
     }
 
     /// Adds whole rows, already checked for length and NULL. Waits while too much is in memory.
     pub async fn write(&mut self, rows: RecordBatch) -> Result<()> {
-        self.add(rows, false).await
+        self.write_changes(rows, None).await
     }
 
     /// Deletes by key, in order with the written rows. Takes whole rows, of which only the key and sequence count.
     pub async fn delete_keys(&mut self, rows: RecordBatch) -> Result<()> {
-        self.add(rows, true).await
+        let deletes = BooleanBuffer::new_set(rows.num_rows());
+        self.write_changes(rows, Some(&deletes)).await
+    }
+
+    /// Has the effect of `reads_table`, for a later snapshot's version of the table.
+    pub fn depend_on(&mut self, read: &Arc<Table>) {
+        self.read = Some(read.clone());
     }
 
     /// Deletes rows of the snapshot's views, before any written row applies. Needs `reads_table`.
     pub async fn delete_rows(&mut self, rows: Vec<RowAddress>) -> Result<()> {
         self.start_call()?;
-        if !self.options.reads_table {
+        if self.read.is_none() {
             return Err(Error::internal("a load that deletes rows by their place must be begun with reads_table"));
         }
         for same_part in rows.chunk_by(|left, right| (left.shard, left.part) == (right.shard, right.part)) {
@@ -117,36 +123,28 @@ impl Load {
         Ok(())
     }
 
-    /// Once `cause` resolves, the commit fails with its error and commits nothing. A commit that the catalog already
-    /// has is not interrupted, and gives its true result.
-    pub fn interrupted_by(mut self, cause: impl Future<Output = Error> + Send + 'static) -> Self {
-        self.interrupt = Interrupt::new(cause);
-        self
+    /// See [`Transaction::interrupted_by`].
+    pub fn interrupted_by(self, cause: impl Future<Output = Error> + Send + 'static) -> Transaction {
+        Transaction::from(self).interrupted_by(cause)
     }
 
-    /// Makes the load durable and visible. Once this is first polled, the commit goes on even if it is dropped.
     pub async fn commit(self) -> Result<()> {
-        self.commit_with(None).await
+        Transaction::from(self).commit().await
     }
 
     pub async fn commit_in_turn(self, turn: &Turn) -> Result<()> {
-        assert_eq!(turn.table, self.table.id, "the turn is for another table");
-        self.commit_with(Some(turn.clone())).await
+        Transaction::from(self).commit_in_turn(turn).await
     }
 
-    async fn commit_with(mut self, turn: Option<Turn>) -> Result<()> {
-        self.start_call()?;
-        joined(self.writer.clone().spawn(self.stage_and_commit(turn))).await
-    }
-
-    fn start_call(&mut self) -> Result<()> {
+    pub(crate) fn start_call(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.is_broken, true) {
             return Err(Error::invalid(format!("load '{}' cannot go on, since an earlier write failed", self.label())));
         }
         Ok(())
     }
 
-    async fn add(&mut self, rows: RecordBatch, deletes: bool) -> Result<()> {
+    /// Writes some rows, and deletes the keys of the others, in order.
+    pub async fn write_changes(&mut self, rows: RecordBatch, deletes: Option<&BooleanBuffer>) -> Result<()> {
         self.start_call()?;
         let rows = self.shaped(&rows, deletes)?;
         let pieces = plain_bytes(rows.columns()).div_ceil(INBOX_BYTES.min(self.writer.options.buffer_bytes));
@@ -162,18 +160,22 @@ impl Load {
         Ok(())
     }
 
-    fn shaped(&self, rows: &RecordBatch, deletes: bool) -> Result<RecordBatch> {
+    fn shaped(&self, rows: &RecordBatch, deletes: Option<&BooleanBuffer>) -> Result<RecordBatch> {
         let (schema, count) = (&self.table.definition.schema, rows.num_rows());
-        let mut columns: Vec<ArrayRef> = rows.columns().to_vec();
+        let (mut columns, deleted): (Vec<ArrayRef>, _) =
+            (rows.columns().to_vec(), deletes.map_or(0, BooleanBuffer::count_set_bits));
+        if deleted > 0 && self.options.rule.as_ref().is_some_and(|rule| rule.condition.is_some()) {
+            return Err(Error::unsupported("a delete in a load with merge_condition"));
+        }
         if schema.model != KeyModel::Duplicate {
-            for (array, column) in columns.iter_mut().zip(&schema.columns).filter(|_| deletes) {
+            let flags = BooleanArray::new(deletes.cloned().unwrap_or_else(|| BooleanBuffer::new_unset(count)), None);
+            for (array, column) in columns.iter_mut().zip(&schema.columns).filter(|_| deleted > 0) {
                 if !schema.key.contains(&column.id) && schema.sequence != Some(column.id) {
-                    *array = new_null_array(&column.data_type.arrow(), count);
+                    *array = nullif(array, &flags)?;
                 }
             }
-            let flags = if deletes { BooleanBuffer::new_set(count) } else { BooleanBuffer::new_unset(count) };
-            columns.push(Arc::new(BooleanArray::new(flags, None)));
-        } else if deletes {
+            columns.push(Arc::new(flags));
+        } else if deleted > 0 {
             return Err(Error::invalid("a duplicate key table has no key to delete by"));
         }
         RecordBatch::try_new(self.shape.clone(), columns).map_err(Error::internal)

@@ -1,10 +1,12 @@
 //! What a load may ask for, and the thresholds of the write path.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use staffa_common::backend::{MAX_TABLET_ROWS, SegmentLimits};
+use staffa_common::manifest::MergeRule;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LoadOptions {
     /// Commits at most once in its database. One is generated if absent.
     pub label: Option<String>,
@@ -14,6 +16,7 @@ pub struct LoadOptions {
     pub overwrite: bool,
     /// Commits only if the table's shards are unchanged since the snapshot that the load began on.
     pub reads_table: bool,
+    pub rule: Option<Arc<MergeRule>>,
 }
 
 /// Only the last two are settings. Tests lower the others so that a few rows take the paths of a large load.

@@ -87,7 +87,7 @@ impl Watch {
         let effort = Some(effort).filter(|_| !self.merges.is_pausing(now));
         if !manifest.pending.is_empty() {
             let is_old = now - *self.pending_since.get_or_insert(now) >= options.flush_age;
-            let is_large = steps(manifest).any(|step| !matches!(step, Step::LogBatch { .. }));
+            let is_large = steps(manifest).any(|step| !matches!(step, Step::LogBatch { .. } | Step::Merge(_)));
             if is_old || is_large || holds_flushes(manifest, options, 1) {
                 return Some(Job::Rewrite(effort));
             }

@@ -13,7 +13,8 @@ use staffa_catalog::CatalogState;
 use staffa_catalog::state::{Shard, Table};
 use staffa_common::backend::{DeleteMarks, NewBatch, TabletRows};
 use staffa_common::ids::{FileId, NodeId, PartitionId, TxnId};
-use staffa_common::manifest::{SegmentMeta, Step};
+use staffa_common::manifest::{MergeRule, SegmentMeta, Step};
+use staffa_common::schema::TableSchema;
 use staffa_common::{Error, Result};
 use tokio::task::JoinHandle;
 
@@ -28,8 +29,9 @@ pub(crate) const ENCODING_SHARES: usize = 16;
 pub(crate) struct Staging {
     writer: Arc<Writer>,
     table: Arc<Table>,
-    pub txn: TxnId,
-    names: Arc<FileNames>,
+    /// The table's, with the column of a merge condition to order the rows of one key.
+    schema: Arc<TableSchema>,
+    pub names: Arc<FileNames>,
     /// In load order.
     spills: VecDeque<JoinHandle<Result<Spilled>>>,
     /// Segments learn their partition's id at commit, when it is sure to have one.
@@ -51,12 +53,16 @@ pub(crate) struct StagedShard {
 }
 
 /// Each attempt to write a file takes a new name, so a backend that answers late cannot hold other bytes under it.
-struct FileNames {
-    txn: TxnId,
+pub(crate) struct FileNames {
+    pub txn: TxnId,
     taken: AtomicU32,
 }
 
 impl FileNames {
+    pub fn new(txn: TxnId) -> Arc<Self> {
+        Arc::new(Self { txn, taken: AtomicU32::new(0) })
+    }
+
     fn next(&self) -> FileId {
         FileId { txn: self.txn, sequence: self.taken.fetch_add(1, Ordering::Relaxed) }
     }
@@ -79,10 +85,13 @@ fn placed<'a>(state: &'a CatalogState, table: &'a Table, bucket: usize) -> &'a S
 }
 
 impl Staging {
-    pub fn new(writer: Arc<Writer>, table: Arc<Table>, txn: TxnId) -> Self {
+    pub fn new(writer: Arc<Writer>, table: Arc<Table>, names: Arc<FileNames>, rule: Option<&MergeRule>) -> Self {
         let (spills, segments, shards, partitions) = Default::default();
-        let names = Arc::new(FileNames { txn, taken: AtomicU32::new(0) });
-        Self { writer, table, txn, names, spills, segments, shards, partitions, is_committed: false }
+        let mut schema = table.definition.schema.clone();
+        if let Some(condition) = rule.and_then(|rule| rule.condition.as_ref()) {
+            Arc::make_mut(&mut schema).sequence = Some(condition.id);
+        }
+        Self { writer, table, schema, names, spills, segments, shards, partitions, is_committed: false }
     }
 
     /// Starts writing a segment, once there is memory for it. One replica encodes it and the others copy it.
@@ -92,6 +101,7 @@ impl Staging {
         let permit = self.writer.encoding.clone().acquire_many_owned(shares).await.map_err(Error::internal)?;
         let bucket = tablet.bucket.map_or_else(|| self.any_bucket(), |bucket| bucket as usize);
         let (writer, table, names) = (self.writer.clone(), self.table.clone(), self.names.clone());
+        let schema = self.schema.clone();
         self.spills.push_back(self.writer.spawn(async move {
             // While this is held, no backend that it names is taken for drained.
             let state = writer.catalog.current();
@@ -101,7 +111,7 @@ impl Staging {
             let stage = |node| {
                 let batches = copies.lock().pop().expect("each replica is asked once");
                 let (file, rows) = (names.next(), TabletRows { partition: PartitionId::default(), batches });
-                let call = StageSegment { schema: table.definition.schema.clone(), file, rows };
+                let call = StageSegment { schema: schema.clone(), file, rows };
                 async move { Ok((backends.call(node, call).await?, vec![file])) }
             };
             let (segment, holders) =
@@ -206,7 +216,7 @@ impl Staging {
         let shards: Vec<_> = batches.keys().map(|&bucket| placed(&state, &self.table, bucket)).collect();
         let mut calls = BTreeMap::new();
         for (shard, batch) in shards.iter().zip(batches.values()) {
-            let empty = || StageBatches { schema: self.table.definition.schema.clone(), batches: Vec::new() };
+            let empty = || StageBatches { schema: self.schema.clone(), batches: Vec::new() };
             shard.writers().for_each(|node| calls.entry(node).or_insert_with(empty).batches.push(batch.clone()));
         }
         let replies = self.writer.backends.on_majorities(&shards, calls).await?;

@@ -17,11 +17,13 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
+use crate::history::History;
 use crate::labels::Labels;
 use crate::policy::Effort;
+use crate::pooling::Pools;
 use crate::replicas::Backends;
 use crate::router::PartitionIndexes;
-use crate::staging::ENCODING_SHARES;
+use crate::staging::{ENCODING_SHARES, FileNames};
 use crate::turns::{Locks, Turns};
 use crate::{BeginError, LabelState, Load, LoadOptions, Turn, WriterOptions, leader};
 
@@ -33,7 +35,9 @@ pub struct Writer {
     pub(crate) backends: Backends,
     pub(crate) options: WriterOptions,
     pub(crate) turns: Turns,
-    labels: Arc<Labels>,
+    pub(crate) labels: Arc<Labels>,
+    pub(crate) history: Arc<History>,
+    pub(crate) pools: Pools,
     pub(crate) partition_indexes: PartitionIndexes,
     /// The bytes that all loads together have buffered.
     pub(crate) buffered: AtomicUsize,
@@ -59,6 +63,8 @@ impl Writer {
         let writer = Arc::new(Self {
             labels: Labels::new(catalog.clone()),
             turns: Turns::new(catalog.clone()),
+            history: History::serve(&network),
+            pools: Pools::default(),
             catalog,
             backends: Backends::new(network, options.replica_patience),
             options,
@@ -104,7 +110,7 @@ impl Writer {
     ) -> Result<Load, BeginError> {
         let txn = self.catalog.new_txn_id().await?;
         let claim = self.labels.claim(database, options.label.take(), txn).await?;
-        Ok(Load::new(self.clone(), table, txn, claim, options)?)
+        Ok(Load::new(self.clone(), table, FileNames::new(txn), claim.into(), options)?)
     }
 
     /// Waits until no other load or rewrite can commit to the table. Take the snapshot after this returns.
@@ -112,6 +118,10 @@ impl Writer {
         // A commit that holds the turn cannot wait for a flush, so it is slowed here.
         self.keep_pace(table).await;
         self.turns.take(table).await
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.backends.network.node()
     }
 
     pub async fn label_state(&self, database: &str, label: &str) -> Result<LabelState> {

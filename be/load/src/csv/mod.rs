@@ -56,18 +56,18 @@ impl Dialect {
     /// Splits a chunk into rows of `width` fields, which is at most [`crate::MAX_FIELDS`].
     pub fn split(&self, chunk: Chunk, width: usize) -> TextRows {
         let mut rows = TextRows::new(width, chunk.cut.rows);
+        rows.rejections = chunk.cut.rejections;
         let mut splitter = Splitter::new(self, &chunk.text, chunk.first_line);
         while let Some(row) = splitter.next_row() {
-            let (line, cells, text) = (row.line, splitter.cells(), &chunk.text[row.range]);
+            let (line, cells, text) = (row.line, splitter.cells(), &chunk.text[row.range.clone()]);
             if row.has_stray_text {
-                rows.rejections.add(line, || format!("line {line}: text follows a closing quote in {}", show(text)));
+                rows.rejections.add(line, text, format!("line {line}: text follows a closing quote in {}", show(text)));
             } else if row.fields == width {
-                rows.push(line, cells);
+                rows.push(line, row.range, cells);
             } else if !text.trim_ascii().is_empty() || row.fields > 1 {
-                rows.rejections.add(line, || {
-                    let (found, separator, text) = (row.fields, show(&self.separator), show(text));
-                    format!("line {line}: expected {width} fields separated by {separator} but found {found} in {text}")
-                });
+                let (found, separator, shown) = (row.fields, show(&self.separator), show(text));
+                let fault = format!("expected {width} fields separated by {separator} but found {found} in {shown}");
+                rows.rejections.add(line, text, format!("line {line}: {fault}"));
             }
         }
         let unescaped = splitter.into_unescaped();
@@ -98,10 +98,14 @@ impl CsvCutter {
 
 impl Cutter for CsvCutter {
     fn cut(&mut self, text: &[u8], line: u64, is_last: bool, max_rows: usize) -> Result<Cut> {
-        if self.skip_lines > 0 {
-            return Ok(self.skip(text));
-        }
-        let mut splitter = Splitter::new(&self.dialect, text, line);
+        if self.skip_lines > 0 { Ok(self.skip(text)) } else { self.dialect.cut(text, line, is_last, max_rows) }
+    }
+}
+
+impl Dialect {
+    /// See [`Cutter::cut`].
+    pub(crate) fn cut(&self, text: &[u8], line: u64, is_last: bool, max_rows: usize) -> Result<Cut> {
+        let mut splitter = Splitter::new(self, text, line);
         let mut rows = 0;
         while rows < max_rows {
             let Some(row) = splitter.pass_row() else { break };

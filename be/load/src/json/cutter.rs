@@ -1,6 +1,6 @@
 //! Finds the objects in a stream of JSON, without parsing them.
 
-use memchr::memchr;
+use memchr::{memchr, memchr3};
 use staffa_common::{Error, ErrorKind, Result};
 
 use crate::cells::show;
@@ -94,6 +94,15 @@ fn cut_lines(text: &[u8], first_line: u64, is_last: bool, max_rows: usize) -> Cu
 
 /// The bytes and line ends of the object that starts `text`, or `None` if it goes on.
 fn measure_object(text: &[u8], line: u64) -> Result<Option<(usize, u64)>> {
+    // Most objects end at their first brace, which is outside strings if the quotes before it pair up.
+    if let Some(end) = memchr3(b'{', b'}', b'\n', &text[1..]).map(|at| at + 1).filter(|&end| text[end] == b'}') {
+        let marks = text[..end].iter().fold((0, 0), |(quotes, escapes), &byte| {
+            (quotes ^ u8::from(byte == b'"'), escapes | u8::from(byte == b'\\'))
+        });
+        if marks == (0, 0) {
+            return Ok(Some((end + 1, 0)));
+        }
+    }
     let (mut at, mut depth, mut lines) = (0, 0usize, 0);
     while let Some(&byte) = text.get(at) {
         at += 1;

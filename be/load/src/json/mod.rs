@@ -1,12 +1,19 @@
 //! JSON rows: objects, whose keys name columns.
 
 mod cutter;
+mod envelope;
 mod object;
+mod paths;
+mod pattern;
 
 use std::collections::HashMap;
 
 pub use cutter::JsonCutter;
+pub use envelope::{Envelope, EnvelopeKind};
 use object::{Member, ObjectParser};
+pub use paths::Path;
+pub(crate) use paths::{Paths, take_roots};
+use pattern::Pattern;
 use staffa_common::schema::Column;
 use staffa_common::{DataType, Error, ErrorKind, Result};
 
@@ -96,21 +103,31 @@ impl Keys {
 
     pub fn split(&mut self, chunk: Chunk) -> Result<TextRows> {
         let mut rows = TextRows::new(self.names.len(), chunk.cut.rows);
+        rows.rejections = chunk.cut.rejections;
         let (mut parser, mut cells, mut unescaped) = (ObjectParser::new(), Vec::new(), Vec::new());
+        let (mut pattern, is_utf8) = (Pattern::default(), simdutf8::basic::from_utf8(&chunk.text).is_ok());
         for (range, line) in chunk.cut.objects {
+            // The cells that it does not set are absent, as they were in the object that it came from.
+            if pattern.read(&chunk.text, range.clone(), &self.verbatim, &mut cells).is_some() {
+                rows.push(line, range, &cells);
+                continue;
+            }
+            pattern.start(range.start);
             cells.clear();
             cells.resize(self.names.len(), Cell::ABSENT);
             let (mut members, mut matched) = (0, false);
             let object = &chunk.text[range.clone()];
             let parsed = parser.parse(object, |Member { key, kind, written, string }| {
                 members += 1;
-                let Some(column) = self.column_of(key, members - 1)? else { return Ok(()) };
+                let (column, written) =
+                    (self.column_of(key, members - 1)?, range.start + written.start..range.start + written.end);
+                pattern.add(&chunk.text, written.clone(), column);
+                let Some(column) = column else { return Ok(()) };
                 matched = true;
                 cells.resize(self.names.len(), Cell::ABSENT);
                 if cells[column].kind != CellKind::Absent {
                     return Err(Error::new(ErrorKind::BadValue, format!("the key {} repeats", show(key.as_bytes()))));
                 }
-                let written = range.start + written.start..range.start + written.end;
                 cells[column] = match kind {
                     CellKind::Quoted if self.verbatim[column] => Cell::new(written, CellKind::Json),
                     // Every escape is longer than what it stands for.
@@ -129,12 +146,18 @@ impl Keys {
             let earlier_rows = rows.lines.len();
             rows.columns.resize_with(self.names.len(), || vec![Cell::ABSENT; earlier_rows]);
             match parsed {
-                Ok(()) if matched || members == 0 => rows.push(line, &cells),
+                Ok(()) if matched || members == 0 => {
+                    // A gap near the end of the text was not read whole.
+                    if is_utf8 && range.end + 16 <= chunk.text.len() {
+                        pattern.finish(range.end);
+                    }
+                    rows.push(line, range, &cells);
+                }
                 Ok(()) => {
-                    rows.rejections.add(line, || format!("line {line}: no key names a column in {}", show(object)))
+                    rows.rejections.add(line, object, format!("line {line}: no key names a column in {}", show(object)))
                 }
                 Err(error) if error.kind == ErrorKind::BadValue => {
-                    rows.rejections.add(line, || format!("line {line}: {error} in {}", show(object)));
+                    rows.rejections.add(line, object, format!("line {line}: {error} in {}", show(object)));
                 }
                 Err(error) => return Err(error.at(format!("line {line}"))),
             }

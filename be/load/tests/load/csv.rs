@@ -138,7 +138,7 @@ fn listed_columns_bind_in_order_and_the_rest_take_defaults() {
     assert_eq!(rows("oak,x,1", &schema, options), ["1|3|1970-01-01 01:00:01|oak"]);
     assert_mentions(&failure("oak", &schema, named(&["name"])), "column `id`: no value is given");
     assert_mentions(&failure("1,1", &schema, named(&["id", "ID"])), "named twice");
-    assert_mentions(&failure("1,1", &schema, named(&["id", "__op"])), "__op is not supported");
+    assert_mentions(&failure("1,1", &schema, named(&["id", "__DORIS_SEQUENCE_COL__"])), "COL__ is not supported");
 }
 
 #[test]

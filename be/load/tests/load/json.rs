@@ -90,7 +90,7 @@ fn broken_structure_fails_the_load() {
         ("[{\"id\":1},]", "expected an object after the comma"),
         ("[{\"id\":1} {\"id\":2}]", "expected ',' or ']'"),
         ("[1,2]", "expected an object but found '1,2]'"),
-        ("{\"id\":1,\"__op\":1}", "line 1: the load column __op is not supported"),
+        ("{\"id\":1,\"__DORIS_SEQUENCE_COL__\":1}", "line 1: the load column __DORIS_SEQUENCE_COL__ is not supported"),
     ];
     for (body, message) in cases {
         assert_mentions(&failure(body, &id_and_name(), json()), message);

@@ -1,9 +1,11 @@
 //! Bytes to typed rows, for every format.
 
+mod arrow_stream;
 mod compression;
 mod csv;
 mod json;
 mod parquet_file;
+mod quick_paths;
 mod splitter;
 
 use std::sync::Arc;
@@ -55,9 +57,9 @@ fn load_once(body: &[u8], schema: &TableSchema, options: ReadOptions) -> Result<
         }
         loaded.nulled += rows.nulled_rows();
         if loaded.rejected == 0 {
-            loaded.first_rejection = rows.rejections.first.map(|first| first.message).unwrap_or_default();
+            loaded.first_rejection = rows.rejections.first().map(|first| first.message.clone()).unwrap_or_default();
         }
-        loaded.rejected += rows.rejections.count;
+        loaded.rejected += rows.rejections.0.len() as u64;
     }
     Ok(loaded)
 }

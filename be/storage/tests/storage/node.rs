@@ -40,6 +40,7 @@ pub fn manifest(step: Step) -> ShardManifest {
         base: Arc::default(),
         pending,
         views: Arc::default(),
+        prepared: Default::default(),
     }
 }
 

@@ -37,14 +37,14 @@ impl Shard {
                 match step {
                     Step::Segment(segment) => count(segment.partition, segment.rows),
                     Step::LogBatch { partitions, .. } => partitions.into_iter().for_each(|(id, rows)| count(id, rows)),
-                    Step::DeleteMarks(_) | Step::Clear(_) => {}
+                    Step::DeleteMarks(_) | Step::Clear(_) | Step::Merge(_) => {}
                 }
             }
             pending.push_back(Arc::new(Commit { txn: commit.txn, steps }));
         }
         let epoch = self.manifest.epoch + 1;
         // The views are built again from what is left.
-        (ShardManifest { epoch, base: Arc::new(base), pending, views: Arc::default(), ..self.manifest }, rows)
+        (ShardManifest { epoch, base: Arc::new(base), pending, views: Arc::default(), ..self.manifest.clone() }, rows)
     }
 }
 
@@ -54,6 +54,12 @@ impl CatalogState {
         if (shard.manifest.version(), shard.manifest.epoch) != at {
             return Err(conflict(format!("shard {} changed during the recovery", shard.manifest.id)));
         }
+        for file in lost {
+            if self.prepared(file.txn).is_some() {
+                self.roll_back(file.txn)?;
+            }
+        }
+        let Some(shard) = self.shard(bucket) else { return Ok(()) };
         let (manifest, _) = shard.without(lost);
         let released = &shard.manifest.files().collect::<BTreeSet<_>>() - &manifest.files().collect();
         let writers = Vec::from_iter(shard.writers());

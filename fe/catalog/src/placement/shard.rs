@@ -66,8 +66,8 @@ impl CatalogState {
 
 impl Shard {
     pub(super) fn empty(id: ShardId, replicas: Vec<NodeId>, next_replicas: Vec<NodeId>) -> Self {
-        let (base, pending, views, behind, unverified) = Default::default();
-        let manifest = ShardManifest { id, epoch: 0, base_version: Version(0), base, pending, views };
+        let (base, pending, views, prepared, behind, unverified) = Default::default();
+        let manifest = ShardManifest { id, epoch: 0, base_version: Version(0), base, pending, views, prepared };
         Self { replicas, manifest, last_conditional: Version(0), next_replicas, behind, unverified }
     }
 

@@ -152,7 +152,7 @@ impl Applied {
             return Ok(Err(Error::new(ErrorKind::LabelExists, message)));
         }
         let reply = self.state.apply(sender, command.clone());
-        if reply == Ok(Reply::Done) {
+        if reply == Ok(Reply::Done) && matches!(command, Command::Commit(_)) {
             self.new_labels.insert(key, label_use);
         }
         Ok(reply)

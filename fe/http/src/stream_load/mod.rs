@@ -1,34 +1,44 @@
 //! Stream Load: one request is one atomic load.
 
-mod headers;
-mod names;
+pub(crate) mod rejected;
 mod report;
+pub(crate) mod transactions;
 mod upload;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONNECTION;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::Response;
-use futures::FutureExt;
-use headers::LoadRequest;
+use axum::{Extension, Json};
 use report::Report;
 use serde_json::{Value, json};
 use staffa_common::{Error, ErrorKind, Result};
-use staffa_txn::{BeginError, LabelState, Load};
-use upload::{Parsed, Upload};
+use staffa_ingest::Settings;
+use staffa_txn::{BeginError, LabelState};
+use upload::Upload;
 
 use crate::Services;
 use crate::access::authenticate;
 use crate::reply::{Failure, json_reply};
 
+/// How long a load with `two_phase_commit` waits for its second phase. A job that is down for longer loses its rows.
+const PREPARED_FOR: Duration = Duration::from_secs(86_400);
+
+/// What a frontend keeps between requests.
+#[derive(Default)]
+pub(crate) struct Memory {
+    transactions: transactions::OpenTransactions,
+    rejected: rejected::RejectedRows,
+}
+
 pub(crate) async fn run(
     State(services): State<Arc<Services>>,
+    Extension(memory): Extension<Arc<Memory>>,
     Path((database, table)): Path<(String, String)>,
     headers: HeaderMap,
     body: Body,
@@ -36,23 +46,23 @@ pub(crate) async fn run(
     // A task of its own, since this future is dropped when the client leaves, and a commit must not stop halfway.
     let task = tokio::spawn(async move {
         let (started, mut upload) = (Instant::now(), Upload::new(body));
-        let label = headers.get("label").map(|label| String::from_utf8_lossy(label.as_bytes()).into_owned());
-        let mut report = Report { label: label.unwrap_or_default(), ..Report::default() };
+        let mut report = Report::of(&headers);
         let outcome = load(&services, &database, &table, &headers, &mut upload, &mut report).await;
-        report.bytes = upload.bytes;
-        // Connectors read the outcome of anything but a login from `Status`.
-        let is_denied = matches!(&outcome, Err(BeginError::Other(error)) if error.kind == ErrorKind::AccessDenied);
-        let status = if is_denied { StatusCode::UNAUTHORIZED } else { StatusCode::OK };
-        let has_failed = outcome.is_err();
-        let mut response = json_reply(status, report.to_json(outcome, started));
-        if has_failed {
-            // The client may or may not send the rest, so no further request can be told from it.
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            tokio::spawn(upload.drain());
-        }
-        response
+        respond(&outcome, report.to_json(&outcome, started, &memory, &headers), upload)
     });
     Ok(task.await.map_err(Error::internal)?)
+}
+
+fn respond(outcome: &Result<(), BeginError>, reply: Value, upload: Upload) -> Response {
+    // Connectors read the outcome of anything but a login from `Status`.
+    let is_denied = matches!(outcome, Err(BeginError::Other(error)) if error.kind == ErrorKind::AccessDenied);
+    let mut response = json_reply(if is_denied { StatusCode::UNAUTHORIZED } else { StatusCode::OK }, reply);
+    if outcome.is_err() {
+        // The client may or may not send the rest, so no further request can be told from it.
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        tokio::spawn(upload.drain());
+    }
+    response
 }
 
 async fn load(
@@ -65,59 +75,58 @@ async fn load(
 ) -> Result<(), BeginError> {
     let started = Instant::now();
     let user = authenticate(services, headers).await?;
-    let snapshot = services.catalog.snapshot().await?;
-    let request = LoadRequest::from_headers(headers, &user, services)?;
-    let mut load = services.writer.begin(&snapshot, database, table, request.load.clone()).await?;
-    // It pins files, and a load may stay open for hours.
-    drop(snapshot);
-    (report.label, report.txn, report.begin_time) = (load.label().to_owned(), Some(load.txn()), started.elapsed());
+    let (ingest, settings) = (&services.ingest, Settings::Headers(headers));
+    ingest.catalog.snapshot().await?;
+    let request = ingest.request(settings, &user, database, table)?;
+    let prepares_for = (settings.flag("two_phase_commit")? == Some(true)).then_some(PREPARED_FOR);
+    let mut intake = ingest.begin("STREAM_LOAD", &user, database, settings.text(&["label"])?).await?;
+    (report.label, report.txn, report.begin_time) = (intake.label().to_owned(), Some(intake.txn()), started.elapsed());
 
     let (seconds, deadline) = (request.timeout.as_secs(), tokio::time::Instant::now() + request.timeout);
-    let late = move || Error::new(ErrorKind::Timeout, format!("the load passed its timeout of {seconds} s"));
-    let written = tokio::time::timeout_at(deadline, write_body(&mut load, request, upload, report)).await;
-    written.unwrap_or_else(|_| Err(late()))?;
-
+    let late = || async move {
+        tokio::time::sleep_until(deadline).await;
+        Error::new(ErrorKind::Timeout, format!("the load passed its timeout of {seconds} s"))
+    };
+    intake.write(&request, upload.parts(), late(), &mut report.tally).await?;
     let started = Instant::now();
-    let committed = load.interrupted_by(tokio::time::sleep_until(deadline).map(move |()| late())).commit().await;
+    let committed = intake.end(prepares_for, late()).await;
     report.commit_time = started.elapsed();
     if committed.as_ref().is_err_and(|error| error.kind == ErrorKind::LabelExists)
-        && let Ok(LabelState::Committed(txn)) = services.writer.label_state(database, &report.label).await
+        && let Ok(LabelState::Committed(txn)) = services.ingest.writer.label_state(database, &report.label).await
     {
         return Err(BeginError::Finished { label: report.label.clone(), txn });
     }
     Ok(committed?)
 }
 
-async fn write_body(load: &mut Load, request: LoadRequest, upload: &mut Upload, report: &mut Report) -> Result<()> {
-    let (parser, mut parsed) = Parsed::start(load.table().definition.schema.clone(), request.read)?;
-    let write_rows = async {
-        loop {
-            let started = Instant::now();
-            let Some(mut rows) = parsed.next().await? else { return check_filtered(report, request.max_filter_ratio) };
-            report.read_time += started.elapsed();
-            let started = Instant::now();
-            rows.reject(&load.misplaced(&rows.batch)?)?;
-            report.count(&rows);
-            // With any other ratio, good rows to come could outweigh the bad ones.
-            if request.max_filter_ratio == 0.0 {
-                check_filtered(report, 0.0)?;
-            }
-            load.write(rows.batch).await?;
-            report.write_time += started.elapsed();
+/// Aborts a load that is running or prepared.
+pub(crate) async fn cancel(
+    State(services): State<Arc<Services>>,
+    Extension(memory): Extension<Arc<Memory>>,
+    Path((database, _)): Path<(String, String)>,
+    Query(parameters): Query<HashMap<String, String>>,
+    headers: HeaderMap,
+) -> Result<Json<Value>, Failure> {
+    let (label, state) = label_state(&services, &database, &parameters, &headers).await?;
+    match state {
+        LabelState::Running(txn) | LabelState::Prepared(txn) | LabelState::Committed(txn) => {
+            services.ingest.catalog.roll_back(txn).await?;
         }
-    };
-    tokio::try_join!(upload.forward(parser), write_rows).map(drop)
+        LabelState::Unknown => {}
+    }
+    memory.transactions.forget(&(database, label.to_owned()));
+    Ok(Json(json!({"status": "OK", "code": 0, "msg": "Success"})))
 }
 
-fn check_filtered(report: &Report, max_ratio: f64) -> Result<()> {
-    let ratio = report.filtered_rows as f64 / (report.good_rows + report.filtered_rows) as f64;
-    match &report.first_rejection {
-        // These words tell the StarRocks connector not to retry.
-        Some(first) if ratio > max_ratio => {
-            Err(Error::new(ErrorKind::BadValue, format!("too many filtered rows: {first}")))
-        }
-        _ => Ok(()),
-    }
+async fn label_state<'a>(
+    services: &Services,
+    database: &str,
+    parameters: &'a HashMap<String, String>,
+    headers: &HeaderMap,
+) -> Result<(&'a str, LabelState)> {
+    authenticate(services, headers).await?;
+    let label = parameters.get("label").ok_or_else(|| Error::invalid("the parameter label is missing"))?;
+    Ok((label, services.ingest.writer.label_state(database, label).await?))
 }
 
 /// What became of a label.
@@ -127,16 +136,15 @@ pub(crate) async fn state(
     Query(parameters): Query<HashMap<String, String>>,
     headers: HeaderMap,
 ) -> Result<Json<Value>, Failure> {
-    authenticate(&services, &headers).await?;
-    let label = parameters.get("label").ok_or_else(|| Error::invalid("the parameter label is missing"))?;
-    services.catalog.snapshot().await?;
-    let state = match services.writer.label_state(&database, label).await? {
+    let state = match label_state(&services, &database, &parameters, &headers).await?.1 {
         LabelState::Unknown => "UNKNOWN",
         LabelState::Running(_) => "PREPARE",
+        LabelState::Prepared(_) => "PREPARED",
         LabelState::Committed(_) => "VISIBLE",
     };
+    let in_doris = if state == "PREPARED" { "PRECOMMITTED" } else { state };
     Ok(Json(
-        json!({"state": state, "data": state, "reason": "", "status": "OK", "code": 0, "msg": "Success", "message": "OK"}),
+        json!({"state": state, "data": in_doris, "reason": "", "status": "OK", "code": 0, "msg": "Success", "message": "OK"}),
     ))
 }
 
@@ -147,7 +155,7 @@ pub(crate) async fn target(
     headers: HeaderMap,
 ) -> Result<Json<Value>, Failure> {
     authenticate(&services, &headers).await?;
-    let snapshot = services.catalog.snapshot().await?;
+    let snapshot = services.ingest.catalog.snapshot().await?;
     let table = snapshot.table(&database, &table)?;
     let columns = table.definition.schema.columns.iter();
     let columns: Value = columns.map(|column| json!({"name": column.name, "type": column.data_type})).collect();

@@ -22,7 +22,8 @@ use staffa_common::fs::FaultyFileSystem;
 use staffa_common::ids::{ColumnId, NodeId};
 use staffa_common::partition::{Distribution, Partitioning};
 use staffa_common::schema::{Column, KeyModel, TableSchema};
-use staffa_http::{Services, Site};
+use staffa_http::{Role, Services, Site};
+use staffa_ingest::{BindFor, Ingest};
 use staffa_rpc::Network;
 use staffa_storage::Storage;
 use staffa_txn::{Writer, WriterOptions};
@@ -69,13 +70,16 @@ impl Server {
             catalog.alter(Ddl::CreateDatabase { name: "db".into() }).await.unwrap();
             catalog.alter(Ddl::CreateTable(new_table())).await.unwrap();
             let (sessions, allowed_hosts) = (Arc::<script::Script>::default(), vec!["db.example".to_owned()]);
-            let bind_for: staffa_http::BindFor =
+            let bind_for: BindFor =
                 Box::new(|_, _, _| Arc::new(|_, given| Err(staffa_common::Error::invalid(format!("{given:?}")))));
-            let services = Services { sessions, catalog, writer, bind_for, spool_dir: std::env::temp_dir() };
+            let services = Services {
+                sessions,
+                ingest: Ingest { catalog, writer, bind_for, spool_dir: std::env::temp_dir() }.into(),
+            };
             let site = Site { allowed_hosts, health: Arc::new(|| Ok(())) };
             let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
             let address = listener.local_addr().unwrap();
-            tokio::spawn(staffa_http::serve(listener, site, Some(services)));
+            tokio::spawn(staffa_http::serve(listener, site, Role::Frontend(services)));
             address
         });
         Self { address, _runtime: runtime }

@@ -67,12 +67,14 @@ fn both_dialects_spell_the_same_options() {
 fn headers_that_cannot_be_honoured_are_refused_by_name() {
     let server = Server::start();
     let cases = [
-        ("where: id > 1", "the header where is not supported"),
-        ("two_phase_commit: true", "the header two_phase_commit is not supported"),
-        ("merge_type: DELETE", "the header merge_type is not supported"),
+        ("negative: true", "the header negative is not supported"),
+        ("merge_type: DELETE_ALL", "APPEND or DELETE"),
+        ("jsonpaths: [\"$.a\"]", "need the format json"),
+        ("merge_condition: name", "Only primary key table"),
+        ("unique_key_update_mode: UPDATE_FLEXIBLE_COLUMNS", "UPSERT or UPDATE_FIXED_COLUMNS"),
         ("columns: id, `a=b` = f(id, '),'), name", r#"name: "a=b", expression: " f(id, '),')" }]"#),
         ("partitions: a = 1", "an expression in the header partitions"),
-        ("columns: id, name, `__op`", "__op is not supported"),
+        ("columns: id, name, `__DORIS_SEQUENCE_COL__`", "COL__ is not supported"),
         ("columns: id,,name", "names separated by commas"),
         ("format: orc", "the format 'orc' is not supported"),
         ("compression: lzo", "the compression 'lzo' is not supported"),

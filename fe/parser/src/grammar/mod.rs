@@ -3,6 +3,8 @@
 mod alter;
 mod create;
 mod dml;
+mod jobs;
+mod load_data;
 mod partition;
 mod resource_groups;
 mod set;
@@ -38,7 +40,13 @@ impl Reader<'_> {
         if let Some(statement) = self.query_or_write()? {
             return Ok(statement);
         }
-        if self.take("SET") {
+        if let Some(statement) = self.job()? {
+            Ok(Statement::Job(statement))
+        } else if self.take("LOAD DATA LOCAL INFILE") {
+            self.load_data()
+        } else if self.take("REPLAY REJECTED ROWS INTO") {
+            Ok(Statement::Replay { table: self.table_name()?, selection: self.selection()? })
+        } else if self.take("SET") {
             self.set()
         } else if self.take("SHOW") {
             self.show().map(Statement::Show)

@@ -57,6 +57,8 @@ impl Reader<'_> {
                 check_catalog(&catalog)?;
             }
             ShowSubject::Databases
+        } else if let Some(subject) = self.shown_jobs()? {
+            subject
         } else if self.take("RESOURCE GROUP") {
             ShowSubject::ResourceGroups(Some(self.name_or_string()?))
         } else if self.take("TABLES") {
@@ -99,7 +101,7 @@ impl Reader<'_> {
     }
 
     /// `FROM database`.
-    fn source(&mut self) -> Result<Option<String>> {
+    pub(super) fn source(&mut self) -> Result<Option<String>> {
         self.take_any(&["FROM", "IN"]).then(|| self.database_name()).transpose()
     }
 

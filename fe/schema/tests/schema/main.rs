@@ -22,7 +22,7 @@ use staffa_common::{DataType, Result, Value};
 use staffa_parser::{ParseOptions, Statement, parse_first};
 use staffa_rpc::Network;
 use staffa_schema::{
-    Advice, Process, ShowPlan, SystemContext, Variables, ViewProposal, create_table, create_view, run_ddl, show,
+    Process, Records, ShowPlan, SystemContext, Variables, ViewProposal, create_table, create_view, run_ddl, show,
 };
 
 /// A catalog with one backend, and the current database `d`.
@@ -97,8 +97,9 @@ impl Server {
             catalog: &catalog,
             variables: &Variables::new(&catalog),
             database: Some("d"),
+            now_micros: 0,
             processes: &processes,
-            advice: self,
+            records: self,
         })
     }
 
@@ -131,7 +132,11 @@ impl Server {
     }
 }
 
-impl Advice for Server {
+impl Records for Server {
+    fn recent_loads(&self) -> Vec<staffa_common::loads::LoadRecord> {
+        Vec::new()
+    }
+
     fn view_proposals(&self) -> Vec<ViewProposal> {
         Vec::new()
     }

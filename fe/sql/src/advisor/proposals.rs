@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use staffa_parser::{parse_query, quote_name};
-use staffa_schema::{Advice, ViewProposal};
+use staffa_schema::ViewProposal;
 
 use super::Shape;
 use super::estimate::{Estimator, Grain};
@@ -27,8 +27,8 @@ struct Candidate<'a> {
     table_rows: f64,
 }
 
-impl Advice for QueryContext {
-    fn view_proposals(&self) -> Vec<ViewProposal> {
+impl QueryContext {
+    pub(crate) fn proposed_views(&self) -> Vec<ViewProposal> {
         let mut shapes: Vec<_> = self.engine.advisor.shapes.lock().values().cloned().collect();
         shapes.retain(|shape| self.snapshot.tables.contains_key(&shape.needs.table));
         let tables: Vec<_> =

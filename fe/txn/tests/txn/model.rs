@@ -134,7 +134,7 @@ impl History {
         }
         let partitions = partitions.filter(|_| overwrite);
         let is_keyed = self.cluster.table().definition.schema.model != KeyModel::Duplicate;
-        let options = LoadOptions { label: label.clone(), partitions, overwrite, reads_table: false };
+        let options = LoadOptions { label: label.clone(), partitions, overwrite, ..LoadOptions::default() };
         let mut load = self.cluster.begin(options).await?;
         for _ in 0..self.random.random_range(1..4) {
             let mut rows = self.random_rows();

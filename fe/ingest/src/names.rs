@@ -1,10 +1,10 @@
-//! The lists in the headers `columns` and `partitions`: names, each bare or in backticks and perhaps given a value.
+//! The lists in the settings `columns` and `partitions`: names, each bare or in backticks and perhaps given a value.
 
 use std::iter::Peekable;
 use std::str::Chars;
 
 /// Each name, with the text after its `=`. `None` if the list is malformed.
-pub(super) fn split(list: &str) -> Option<Vec<(String, Option<String>)>> {
+pub(crate) fn split(list: &str) -> Option<Vec<(String, Option<String>)>> {
     let (mut characters, mut items) = (list.chars().peekable(), Vec::new());
     loop {
         let name = name(&mut characters)?;

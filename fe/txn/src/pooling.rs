@@ -1,0 +1,122 @@
+//! Lets small writes to one table share a load, while earlier ones are being committed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use futures::FutureExt;
+use parking_lot::Mutex;
+use staffa_catalog::state::Table;
+use staffa_common::ids::{DatabaseId, TableId, TxnId};
+use staffa_common::rows::plain_bytes;
+use staffa_common::{Error, ErrorKind, Result};
+use tokio::sync::{Notify, SetOnce};
+
+use crate::router::Router;
+use crate::turns::Locks;
+use crate::{LoadOptions, Writer};
+
+/// One pool is staged while another's entry is written.
+const POOLS_IN_FLIGHT: u32 = 2;
+/// A larger write gains nothing by sharing.
+const MAX_POOLED_BYTES: usize = 64 << 10;
+
+pub(crate) struct Pools {
+    /// The rows that wait, by table and schema version.
+    open: Mutex<HashMap<(TableId, u32), Pool>>,
+    lanes: Locks<TableId>,
+}
+
+impl Default for Pools {
+    fn default() -> Self {
+        Self { open: Mutex::default(), lanes: Locks::shared_by(POOLS_IN_FLIGHT) }
+    }
+}
+
+struct Pool {
+    /// As its latest write saw it.
+    table: Arc<Table>,
+    rows: Vec<RecordBatch>,
+    fate: Arc<Fate>,
+}
+
+#[derive(Default)]
+struct Fate {
+    interrupted: Notify,
+    /// The label and the transaction.
+    outcome: SetOnce<Result<(String, TxnId)>>,
+}
+
+impl Writer {
+    /// The rows that no partition of the table would take, each with the reason.
+    pub fn misplaced(&self, table: &Arc<Table>, rows: &RecordBatch) -> Result<Vec<(usize, String)>> {
+        Router::new(table.clone(), None, &self.partition_indexes)?.misplaced(rows)
+    }
+
+    /// Commits whole rows along with those of other callers, and gives the label and the transaction that they share.
+    /// `None` means that nothing was committed, perhaps through another's fault, and the rows should go alone.
+    pub async fn commit_pooled(
+        self: &Arc<Self>,
+        database: DatabaseId,
+        table: &Arc<Table>,
+        rows: RecordBatch,
+        interruption: impl Future<Output = Error>,
+    ) -> Result<Option<(String, TxnId)>> {
+        if plain_bytes(rows.columns()) > MAX_POOLED_BYTES {
+            return Ok(None);
+        }
+        let fate = self.join_pool(database, table, rows);
+        let (outcome, own_fault) = tokio::select! {
+            biased;
+            outcome = fate.outcome.wait() => (outcome, None),
+            cause = interruption => {
+                fate.interrupted.notify_one();
+                (fate.outcome.wait().await, Some(cause))
+            }
+        };
+        match outcome {
+            Ok(committed) => Ok(Some(committed.clone())),
+            Err(error) if error.kind == ErrorKind::OutcomeUnknown || error.is_replica_fault() => Err(error.clone()),
+            Err(_) => own_fault.map_or(Ok(None), Err),
+        }
+    }
+
+    fn join_pool(self: &Arc<Self>, database: DatabaseId, table: &Arc<Table>, rows: RecordBatch) -> Arc<Fate> {
+        let (key, mut open) = ((table.id, table.definition.schema.version), self.pools.open.lock());
+        let pool = open.entry(key).or_insert_with(|| {
+            let fate = Arc::new(Fate::default());
+            self.spawn(self.clone().end_pool(database, key, fate.clone()));
+            Pool { table: table.clone(), rows: Vec::new(), fate }
+        });
+        pool.table = table.clone();
+        pool.rows.push(rows);
+        pool.fate.clone()
+    }
+
+    async fn end_pool(self: Arc<Self>, database: DatabaseId, key: (TableId, u32), fate: Arc<Fate>) {
+        let interrupted = || {
+            let fate = fate.clone();
+            async move {
+                fate.interrupted.notified().await;
+                Error::new(ErrorKind::Cancelled, "a write that shared the load was interrupted")
+            }
+        };
+        let lane = tokio::select! {
+            biased;
+            lane = self.pools.lanes.of(key.0).read_owned() => Ok(lane),
+            cause = interrupted() => Err(cause),
+        };
+        let Pool { table, rows, .. } = self.pools.open.lock().remove(&key).expect("only this task closes the pool");
+        let commit = async {
+            let _lane = lane?;
+            let mut load = self.begin_on(database, table, LoadOptions::default()).await?;
+            load.write(concat_batches(rows[0].schema_ref(), &rows)?).await?;
+            let committed = (load.label().to_owned(), load.txn());
+            load.interrupted_by(interrupted()).commit().await.map(|()| committed)
+        };
+        let outcome = std::panic::AssertUnwindSafe(commit).catch_unwind().await;
+        let lost = |_| Err(Error::new(ErrorKind::OutcomeUnknown, "a shared load stopped unexpectedly"));
+        drop(fate.outcome.set(outcome.unwrap_or_else(lost)));
+    }
+}
