@@ -76,15 +76,13 @@ def tls(mirror: Mirror) -> None:
     mirror.write(f"CREATE USER tls IDENTIFIED BY '{PASSWORD}' REQUIRE SSL", f"GRANT {PRIVILEGES} ON *.* TO tls")
     authority = (mirror.source.data / "ca.pem").read_text()
     mirror.refusal(mirror.creation(user="tls"), "Access denied")
-    mirror.refusal(mirror.creation(user="tls", ssl_mode="verify_ca"), "certificate")
+    mirror.refusal(mirror.creation(user="tls", ssl_mode="verify_ca"), "verify_identity")
+    mirror.refusal(mirror.creation(user="tls", ssl_mode="verify_identity"), "certificate")
     mirror.refusal(mirror.creation(user="tls", ssl_ca_pem=authority), "certificate")
     mirror.start(user="tls", ssl_mode="required")
     mirror.expect_equal("after the copy", "items")
-    # Sent once, since a refused certificate looks like a fault that may pass.
-    properties = f'"ssl_mode" = "verify_ca", "ssl_ca_pem" = "{authority}"'
-    mirror.staffa.frontends[0].client.sql(f"ALTER SYNC {mirror.name}.job FROM MYSQL ({properties})")
     mirror.write("INSERT items VALUES (2)")
-    mirror.expect_equal("with verify_ca", "items")
+    mirror.expect_equal("after a change", "items")
 
 
 def passwords(mirror: Mirror) -> None:

@@ -105,7 +105,7 @@ impl OpenTransaction {
         let Some(mut loads) = self.loads else { return Ok(()) };
         let run_deferred = async {
             for (id, Deferred { writes, .. }) in self.deferred {
-                loads.take_turns().await?;
+                loads.take_turns(&[]).await?;
                 let (snapshot, mut rows) = (frontend.catalog.snapshot().await?, Touched::default());
                 let changed = || {
                     Error::new(

@@ -36,15 +36,16 @@ impl Streams {
     pub async fn replay(&self, user: &str, database: &str, table: &str, selection: Option<Expr>) -> Result<RowCounts> {
         let (ingest, mut counts) = (&self.ingest, RowCounts::default());
         let snapshot = ingest.catalog.snapshot().await?;
-        snapshot.table(database, table)?;
+        let target = snapshot.table(database, table)?.id;
         if snapshot.table(DATABASE, TABLE).is_err() {
             return Ok(counts);
         }
         let mut transaction = ingest.writer.begin_transaction(snapshot.database(database)?.id, None).await?;
         let list = ingest.rejected_table().await?;
+        // So no row is replayed twice, and none is listed meanwhile.
+        transaction.take_turns(&[list.id, target]).await?;
         let load = transaction.load(&list, LoadOptions::default())?;
         let snapshot = ingest.catalog.snapshot().await?;
-        // So of two replays of one row, only one commits.
         load.depend_on(snapshot.table_by_id(list.id)?);
         let own = format!(
             "database_name = {} AND table_name = {} AND extent <> '{}'",

@@ -1,6 +1,6 @@
 //! Loads into several tables that commit together, or are prepared together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,6 +70,9 @@ impl Transaction {
     /// The one load into this table. Its rows keep the shape that the table had when it began.
     pub fn load(&mut self, table: &Arc<Table>, options: LoadOptions) -> Result<&mut Load> {
         let options = LoadOptions { label: None, ..options };
+        if !self.turns.is_empty() && self.turns.iter().all(|turn| turn.table != table.id) {
+            return Err(Error::new(ErrorKind::Conflict, "a table was replaced during the transaction"));
+        }
         if !self.has_written(table.id) {
             let load =
                 Load::new(self.writer.clone(), table.clone(), self.names.clone(), self.claim.clone(), options.clone())?;
@@ -93,10 +96,11 @@ impl Transaction {
         Self { interrupt: Interrupt::new(cause), ..self }
     }
 
-    /// Waits until no other load or rewrite can commit to the tables that it has loads for. It may write to no other
-    /// table afterwards.
-    pub async fn take_turns(&mut self) -> Result<()> {
-        for table in Vec::from_iter(self.loads.keys().copied()).into_iter().skip(self.turns.len()) {
+    /// Waits until no other load or rewrite can commit to the tables that it has loads for, or to `more`. It may write
+    /// to no other table afterwards. A second call does nothing.
+    pub async fn take_turns(&mut self, more: &[TableId]) -> Result<()> {
+        let tables = BTreeSet::from_iter(self.loads.keys().chain(more).copied());
+        for table in tables.into_iter().skip(self.turns.len()) {
             self.turns.push(self.writer.turn(table).await?);
         }
         Ok(())
@@ -124,7 +128,8 @@ impl Transaction {
 
     async fn end(self, purpose: Purpose) -> Result<()> {
         let Self { writer, claim, names, mut loads, interrupt, turns } = self;
-        assert!(turns.is_empty() || loads.keys().eq(turns.iter().map(|turn| &turn.table)), "a turn is missing");
+        let has_turn = |table: &TableId| turns.iter().any(|turn| turn.table == *table);
+        assert!(turns.is_empty() || loads.keys().all(has_turn), "a table's turn is missing");
         loads.values_mut().try_for_each(Load::start_call)?;
         let end = writer.clone().spawn(async move {
             let mut parts = Vec::new();

@@ -202,7 +202,7 @@ impl Batch {
             self.tables.values_mut().filter(|changes| !changes.gains.is_empty() || !changes.cleared.is_empty());
         for changes in reading {
             // Rows are deleted by their place, which a flush would change.
-            self.transaction.take_turns().await?;
+            self.transaction.take_turns(&[]).await?;
             changes.delete_old(&mut self.transaction, streams, database).await?;
         }
         Ok(self.transaction)

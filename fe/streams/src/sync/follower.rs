@@ -195,10 +195,10 @@ impl Follower {
         Ok(())
     }
 
-    fn begin(&mut self, open: Open) -> Result<()> {
-        // A crash of the source left the last one unfinished. Reading again finds whether it was kept.
+    fn begin(&mut self, open: Open) -> Result<(), Halt> {
+        // A crash of the source can leave one unfinished, and its rows are mixed with those before it.
         match self.open.replace(open).filter(|unfinished| !unfinished.written.is_empty()) {
-            Some(_) => Err(Error::new(ErrorKind::Unavailable, "a transaction in the binlog has no end")),
+            Some(unfinished) => Err(Halt::Copy { sources: Vec::from_iter(unfinished.written), pause_for: None }),
             None => Ok(()),
         }
     }

@@ -9,9 +9,11 @@ use staffa_catalog::jobs::{Properties, SourceColumn, SourceTable};
 use staffa_catalog::nodes::split_port;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_ingest::Settings;
+use staffa_parser::quote_name;
 use tokio::time::timeout;
 
 use super::position::Position;
+use super::statements::has_cascade;
 
 const PROPERTIES: &str = "host port user password ssl_mode ssl_ca_pem shard_name ignore_cascades";
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
@@ -65,9 +67,8 @@ fn tls(settings: Settings) -> Result<Option<SslOpts>> {
     Ok(match mode.to_lowercase().as_str() {
         "disabled" => None,
         "required" => Some(verified.with_danger_accept_invalid_certs(true)),
-        "verify_ca" => Some(verified.with_danger_skip_domain_validation(true)),
         "verify_identity" => Some(verified),
-        _ => return Err(settings.unfit("ssl_mode", mode, "disabled, required, verify_ca or verify_identity")),
+        _ => return Err(settings.unfit("ssl_mode", mode, "disabled, required or verify_identity")),
     })
 }
 
@@ -191,12 +192,11 @@ impl Server {
         if let Some((kind, engine)) = self.rows::<(String, String)>(&kinds, (database, name)).await?.pop() {
             return refused(format!("is a {kind} in {engine} and no plain InnoDB table"));
         }
-        let cascades = "SELECT CONSTRAINT_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = ? AND TABLE_NAME = ? \
-            AND (DELETE_RULE IN ('CASCADE', 'SET NULL') OR UPDATE_RULE IN ('CASCADE', 'SET NULL'))";
-        if let Some(key) = self.rows::<String>(cascades, (database, name)).await?.pop().filter(|_| !ignores_cascades) {
-            return refused(format!(
-                "changes by its foreign key {key} without a word in the binlog (see ignore_cascades)"
-            ));
+        // MariaDB's information_schema hides foreign keys from a user who may only read.
+        let query = format!("SHOW CREATE TABLE {}.{}", quote_name(database), quote_name(name));
+        let definition: Option<(String, Vec<u8>)> = in_time(PATIENCE, self.connection.query_first(query)).await?;
+        if !ignores_cascades && definition.is_some_and(|(_, text)| has_cascade(&String::from_utf8_lossy(&text))) {
+            return refused("a foreign key changes without a word in the binlog (see ignore_cascades)".to_owned());
         }
         let columns = format!(
             "SELECT COLUMN_NAME, COLUMN_TYPE, CHARACTER_SET_NAME FROM information_schema.COLUMNS {OWN} ORDER BY ORDINAL_POSITION"

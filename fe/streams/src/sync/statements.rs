@@ -122,6 +122,11 @@ pub(super) fn effect(statement: &str, database: &str) -> Effect {
     }
 }
 
+/// Whether a table's definition has a foreign key that changes its rows.
+pub(super) fn has_cascade(definition: &str) -> bool {
+    tokens(definition).windows(2).any(|pair| is(&pair[0], "DELETE UPDATE") && is(&pair[1], "CASCADE SET"))
+}
+
 fn alteration(table: Name, tokens: &[Token], database: &str) -> Effect {
     let (mut depth, mut added) = (0, Vec::new());
     let clauses = tokens.split(|token| {
