@@ -19,12 +19,15 @@ from benchmark.options import list_of, numbers
 from benchmark.report import print_report, print_speed_up
 from benchmark.servers import idle_bytes
 from benchmark.small_requests import report_small_requests
+from benchmark.transfer import report_transfer
 from local_cluster import unwind_on_terminate
 from local_cluster.cluster import Shape
 
 STORES = [Staffa.product, *PEERS]
 SUITES: dict[str, Callable[[argparse.Namespace], suites.Suite]] = {
     "tpch": lambda options: suites.tpch(Decimal(str(options.scale))),
+    "ssb": lambda options: suites.ssb("ssb", Decimal(str(options.scale))),
+    "ssb_flat": lambda options: suites.ssb("ssb_flat", Decimal(str(options.scale))),
     "ad_events": lambda options: suites.ad_events(options.rows),
     "nycflights13": lambda _: suites.nycflights13(),
 }
@@ -38,7 +41,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("tools/bench", description="Checks and times Staffa against its peers.")
     add = parser.add_argument
     add("--suite", nargs="+", action="extend", choices=SUITES, help="default: tpch ad_events; tpch with --scaling")
-    add("--scale", type=float, default=1, help="TPC-H's scale factor (default: 1)")
+    add("--scale", type=float, default=1, help="the scale factor of tpch, ssb and ssb_flat (default: 1)")
     add("--rows", type=int, default=20_000_000, help="rows of ad_events (default: 20000000)")
     add("--peers", type=list_of(PEERS), help=f"some of {','.join(PEERS)}, or none (default: all; none with --scaling)")
     add(
@@ -63,6 +66,7 @@ def parse_options() -> argparse.Namespace:
         metavar="SECONDS",
         help="time small loads and point queries, and no suite (default: 5 s each)",
     )
+    mode("--transfer", action="store_true", help="time sending half the rows of ad_events to a client, and no suite")
     add("--set", nargs="+", action="extend", choices=suites.QUERY_SETS, help="of queries (default: standard)")
     add("--queries", type=numbers, help="their numbers in each set, such as 1,6 (default: all)")
     add("--runs", type=int, default=3, help="timed runs of each query, after one warm-up (default: 3)")
@@ -105,21 +109,36 @@ def find_binary(options: argparse.Namespace) -> Path:
 
 def choose_queries(suite: suites.Suite, query_set: str, wanted: list[int] | None) -> dict[int, str]:
     texts = suite.queries(query_set)
-    if not texts:
-        sys.exit(f"{suite.name} has no {query_set} queries")
     if unknown := set(wanted or []) - set(texts):
         sys.exit(f"{suite.name} has no {query_set} query {min(unknown)}")
     return {number: texts[number] for number in wanted or texts}
 
 
-def run_suite(suite: suites.Suite, binary: Path, options: argparse.Namespace) -> list[Results]:
-    chosen = {name: choose_queries(suite, name, options.queries) for name in options.set or ["standard"]}
+def choose_sets(suite: suites.Suite, options: argparse.Namespace) -> dict[str, dict[int, str]]:
+    """Leaves out the sets that the suite lacks, so that one run can ask for every set of every suite."""
+    wanted = options.set or ["standard"]
+    chosen = {name: choose_queries(suite, name, options.queries) for name in wanted if suite.queries(name)}
+    if not chosen:
+        sys.exit(f"{suite.name} has no {' or '.join(wanted)} queries")
+    return chosen
+
+
+def load_engines(
+    suite: suites.Suite, binary: Path, options: argparse.Namespace
+) -> tuple[DuckDb, list[Engine], dict[str, float]]:
+    """Gives the reference, the engines to time, and the seconds that each store took to load."""
     suite.generate_once()
     reference = DuckDb(suite)
     engines: list[Engine] = [Staffa(suite, binary, via, shape) for shape in options.cluster for via in options.via]
     engines += [PEERS[peer](suite) for peer in options.peers]
     stores = {engine.store: engine for engine in [reference, *engines]}
     load_seconds = {store: ensure_loaded(engine, engine.product in options.reload) for store, engine in stores.items()}
+    return reference, engines, load_seconds
+
+
+def run_suite(suite: suites.Suite, binary: Path, options: argparse.Namespace) -> list[Results]:
+    chosen = choose_sets(suite, options)
+    reference, engines, load_seconds = load_engines(suite, binary, options)
     note("Working out the answers")
     with reference:
         sets = {
@@ -144,6 +163,9 @@ def main() -> int:
         report_small_requests(binary, options.cluster, options.small)
         return 0
     print(f"Median of {options.runs} warm runs.")
+    if options.transfer:
+        reference, engines, _ = load_engines(suites.ad_events(options.rows), binary, options)
+        return int(not report_transfer(reference, engines, options.runs))
     if options.via:
         print(f"Staffa, empty and idle: {idle_bytes(binary) / 1e6:.1f} MB resident.")
     chosen = [

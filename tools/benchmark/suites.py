@@ -10,6 +10,7 @@ from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from string import Template
+from typing import Literal
 
 import duckdb
 
@@ -80,15 +81,26 @@ def tpch(scale: Decimal) -> Suite:
     return Suite("tpch", f"tpch-sf{scale.normalize():f}", write_files, {"fraction": f"{fraction:f}"})
 
 
+def ssb(name: Literal["ssb", "ssb_flat"], scale: Decimal) -> Suite:
+    """Both hold the same sales, as a star or as one wide table."""
+    return Suite(name, f"{name}-sf{scale.normalize():f}", from_views("ssb.gen.sql", "scale", float(scale)), {})
+
+
 def ad_events(rows: int) -> Suite:
+    return Suite("ad_events", f"ad_events-{rows}", from_views("ad_events.gen.sql", "row_count", rows), {})
+
+
+def from_views(script: str, variable: str, size: float) -> Callable[[Suite], None]:
+    """The script is for DuckDB. It reads its size from the variable, and defines a view for each table."""
+
     def write_files(suite: Suite) -> None:
         with duckdb.connect() as connection:
-            connection.execute("SET VARIABLE row_count = ?", [rows])
-            connection.execute((WORKLOADS / "ad_events.gen.sql").read_text())
+            connection.execute(f"SET VARIABLE {variable} = ?", [size])
+            connection.execute((WORKLOADS / script).read_text())
             for table in suite.tables:
                 connection.table(table.name).write_parquet(str(table.parquet))
 
-    return Suite("ad_events", f"ad_events-{rows}", write_files, {})
+    return write_files
 
 
 def nycflights13() -> Suite:
