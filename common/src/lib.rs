@@ -3,6 +3,7 @@
 pub mod allowance;
 pub mod backend;
 pub mod background;
+pub mod bits;
 pub mod cast;
 pub mod clock;
 pub mod error;

@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryViewBuilder, Float64Array, NullBufferBuilder, StringViewBuilder};
-use arrow::buffer::NullBuffer;
+use arrow::array::{
+    ArrayRef, BinaryViewBuilder, BooleanBufferBuilder, Float64Array, MAX_INLINE_VIEW_LEN, StringViewArray, make_view,
+};
+use arrow::buffer::{Buffer, NullBuffer};
 use staffa_common::schema::Column;
 use staffa_common::text::{Unfit, byte_limit, check_bytes, parse_float, parse_integer};
 use staffa_common::time_zone::TimeZone;
@@ -14,6 +16,8 @@ use staffa_common::{DataType, Result, Value};
 use crate::cells::{Cell, CellKind, TextRows, show};
 use crate::mapping::{MISSING, Mapping};
 use crate::rows::{Places, Rows, Verdicts};
+
+const INLINE_BYTES: usize = MAX_INLINE_VIEW_LEN as usize;
 
 pub(crate) fn convert(mapping: &Mapping, input: TextRows, null_text: NullText) -> Result<Rows> {
     let TextRows { text, columns, lines, spans, rejections } = input;
@@ -28,7 +32,7 @@ pub(crate) fn convert(mapping: &Mapping, input: TextRows, null_text: NullText) -
     })
 }
 
-/// Reads 1 to 16 plain digits, with no branch on how many there are below or above 8.
+/// Reads 1 to 19 plain digits, with no branch on how many there are below or above 8.
 #[inline]
 fn digits_value(input: &[u8], Range { start, end }: Range<usize>) -> Option<u64> {
     let last_digits = |end: usize, count: usize| {
@@ -42,6 +46,10 @@ fn digits_value(input: &[u8], Range { start, end }: Range<usize>) -> Option<u64>
     match end - start {
         count @ 1..=8 => last_digits(end, count),
         count @ 9..=16 => Some(last_digits(end - 8, count - 8)? * 100_000_000 + last_digits(end, 8)?),
+        count @ 17..=19 => {
+            let upper = last_digits(end - 16, count - 16)? * 100_000_000 + last_digits(end - 8, 8)?;
+            Some(upper * 100_000_000 + last_digits(end, 8)?)
+        }
         _ => None,
     }
 }
@@ -54,6 +62,14 @@ pub(crate) struct NullText<'a> {
     pub in_quotes: bool,
     /// Whether a field with no text and no quotes does too.
     pub when_empty: bool,
+}
+
+impl NullText<'_> {
+    #[inline]
+    fn is(self, text: &[u8]) -> bool {
+        // Comparing a byte first spares most values a call to memcmp.
+        self.text.is_some_and(|null| null.len() == text.len() && null.first() == text.first() && null == text)
+    }
 }
 
 struct ColumnReader<'a> {
@@ -80,23 +96,11 @@ impl<'a> ColumnReader<'a> {
             DataType::Varbinary(_) => {
                 let mut builder = BinaryViewBuilder::with_capacity(rows);
                 let parse = |_, text| check_bytes(text, data_type).map(|()| text);
-                self.each(default_bytes, parse, |value| builder.append_option(value));
+                (0..rows).for_each(|row| builder.append_option(self.value(row, default_bytes, parse)));
                 Arc::new(builder.finish())
             }
             DataType::Char(_) | DataType::Varchar(_) | DataType::Json => {
-                let mut builder = StringViewBuilder::with_capacity(rows);
-                let limit = byte_limit(data_type);
-                let parse = |cell: Cell, text| match utf8.get(cell.range()) {
-                    Some(valid)
-                        if valid.len() <= limit && (data_type != DataType::Json || cell.kind == CellKind::Json) =>
-                    {
-                        Ok(valid)
-                    }
-                    _ => check_bytes(text, data_type).and_then(|()| str::from_utf8(text).map_err(|_| Unfit::NotUtf8)),
-                };
-                let default = default_bytes.and_then(|bytes| str::from_utf8(bytes).ok());
-                self.each(default, parse, |value| builder.append_option(value));
-                Arc::new(builder.finish())
+                Arc::new(self.texts(utf8, default_bytes))
             }
             DataType::TinyInt | DataType::SmallInt | DataType::Int | DataType::BigInt => {
                 let (input, most) = (self.input, data_type.integer_range().map_or(0, |(_, most)| most as u64));
@@ -107,6 +111,8 @@ impl<'a> ColumnReader<'a> {
                 let (values, nulls) = self.numbers(default.as_int().map(|value| value as i64), parse);
                 integer_array(data_type, values.into_iter().map(i128::from), nulls)
             }
+            DataType::Date => self.times(DataType::Date, zone),
+            DataType::DateTime => self.times(DataType::DateTime, zone),
             _ => {
                 let (values, nulls) = self.numbers(default.as_int(), |_, text| parse_integer(text, data_type, zone));
                 integer_array(data_type, values.into_iter(), nulls)
@@ -114,56 +120,124 @@ impl<'a> ColumnReader<'a> {
         })
     }
 
-    #[inline]
+    /// Inlined, so that the parser is compiled for the one type.
+    #[inline(always)]
+    fn times(&mut self, data_type: DataType, zone: TimeZone) -> ArrayRef {
+        let default = self.default.and_then(Value::as_int).map(|value| value as i64);
+        let (values, nulls) = self.numbers(default, |_, text| Ok(parse_integer(text, data_type, zone)? as i64));
+        integer_array(data_type, values.into_iter().map(i128::from), nulls)
+    }
+
+    /// Reads the values that parse in one tight loop, and then looks at the others.
+    #[inline(always)]
     fn numbers<T: Copy + Default>(
         &mut self,
         default: Option<T>,
         parse: impl Fn(Cell, &'a [u8]) -> Result<T, Unfit>,
     ) -> (Vec<T>, Option<NullBuffer>) {
-        let (mut values, mut nulls) = (Vec::with_capacity(self.cells.len()), NullBufferBuilder::new(self.cells.len()));
-        let append = |value: Option<T>| {
-            values.push(value.unwrap_or_default());
-            nulls.append(value.is_some());
+        let (input, mut others) = (self.input, Vec::new());
+        let null_parses = self.null_text.text.is_some_and(|null| parse(Cell::ABSENT, null).is_ok());
+        let quick = |(row, &cell): (usize, &Cell)| {
+            let text = &input[cell.range()];
+            let value = if text.is_empty() || null_parses { None } else { parse(cell, text).ok() };
+            value.unwrap_or_else(|| {
+                others.push(row);
+                T::default()
+            })
         };
-        self.each(default, parse, append);
-        (values, nulls.finish())
+        let mut values: Vec<T> = self.cells.iter().enumerate().map(quick).collect();
+        let nulls = nulls_among(values.len(), others, |row| self.value(row, default, &parse).map(|own| values[row] = own));
+        (values, nulls)
     }
 
+    fn texts(&mut self, utf8: &'a str, default: Option<&'a [u8]>) -> StringViewArray {
+        let (input, data_type, null_text) = (self.input, self.column.data_type, self.null_text);
+        let (limit, mut others) = (byte_limit(data_type), Vec::new());
+        let long_lengths = self.cells.iter().map(|cell| cell.range().len()).filter(|&length| length > INLINE_BYTES);
+        let mut long = Vec::with_capacity(long_lengths.sum());
+        let quick = |(row, &cell): (usize, &Cell)| {
+            let is_given = !matches!(cell.kind, CellKind::Null | CellKind::Absent);
+            let is_typed = data_type != DataType::Json || cell.kind == CellKind::Json;
+            let text = utf8.get(cell.range()).map(str::as_bytes).filter(|text| {
+                let may_be_null = null_text.is(text) || null_text.when_empty && text.is_empty();
+                is_given & is_typed & (text.len() <= limit) & !may_be_null
+            });
+            match (text, input[cell.range().start..].first_chunk()) {
+                (Some(text), Some(&ahead)) if text.len() <= INLINE_BYTES => {
+                    (u128::from_le_bytes(ahead) & !(u128::MAX << (8 * text.len()))) << 32 | text.len() as u128
+                }
+                (Some(text), _) => view_of(text, &mut long),
+                _ => {
+                    others.push(row);
+                    0
+                }
+            }
+        };
+        let mut views: Vec<u128> = self.cells.iter().enumerate().map(quick).collect();
+        let parse = |_, text| check_bytes(text, data_type).map(|()| text);
+        let default = default.filter(|bytes| str::from_utf8(bytes).is_ok());
+        let mut default_view = None;
+        let nulls = nulls_among(views.len(), others, |row| {
+            let text = self.value(row, default, parse)?;
+            views[row] = match self.cells[row].kind {
+                // One copy serves every row, so that a long default cannot outgrow a buffer.
+                CellKind::Absent => *default_view.get_or_insert_with(|| view_of(text, &mut long)),
+                _ => view_of(text, &mut long),
+            };
+            Some(())
+        });
+        let buffers = Vec::from_iter((!long.is_empty()).then(|| Buffer::from_vec(long)));
+        // SAFETY: each view is of text that was found to be UTF-8. Checking again takes as long as all the above.
+        unsafe { StringViewArray::new_unchecked(views.into(), buffers, nulls) }
+    }
+
+    /// Any cell's value, or `None` for NULL.
     #[inline]
-    fn each<T: Copy>(
+    fn value<T>(
         &mut self,
+        row: usize,
         default: Option<T>,
         parse: impl Fn(Cell, &'a [u8]) -> Result<T, Unfit>,
-        mut append: impl FnMut(Option<T>),
-    ) {
-        let (input, column) = (self.input, self.column);
+    ) -> Option<T> {
+        let (cell, column) = (self.cells[row], self.column);
+        let text = &self.input[cell.range()];
         let holds_any_text =
             matches!(column.data_type, DataType::Char(_) | DataType::Varchar(_) | DataType::Varbinary(_));
-        let null_in_quotes = self.null_text.in_quotes || !holds_any_text;
-        for (row, &cell) in self.cells.iter().enumerate() {
-            let text = &input[cell.range()];
-            // Comparing a byte first spares most values a call to memcmp.
-            let is_null_text = || self.null_text.text.is_some_and(|null| null.first() == text.first() && null == text);
-            append(match cell.kind {
-                CellKind::Null => None,
-                CellKind::Bare if self.null_text.when_empty && text.is_empty() => None,
-                CellKind::Absent => {
-                    if self.default.is_none() {
-                        self.verdicts.reject(row, column, || MISSING.to_owned());
-                    }
-                    default
+        match cell.kind {
+            CellKind::Null => None,
+            CellKind::Bare if self.null_text.when_empty && text.is_empty() => None,
+            CellKind::Absent => {
+                if self.default.is_none() {
+                    self.verdicts.reject(row, column, || MISSING.to_owned());
                 }
-                kind if (kind == CellKind::Bare || null_in_quotes) && is_null_text() => None,
-                _ => match parse(cell, text) {
-                    Ok(value) => Some(value),
-                    Err(_) if !holds_any_text && text.trim_ascii().is_empty() => None,
-                    Err(unfit) => {
-                        self.verdicts
-                            .misfit(row, column, || format!("value {} {}", show(text), unfit.reason(column.data_type)));
-                        None
-                    }
-                },
-            });
+                default
+            }
+            _ if !holds_any_text && text.trim_ascii().is_empty() => None,
+            kind if (kind == CellKind::Bare || self.null_text.in_quotes || !holds_any_text) && self.null_text.is(text) => {
+                None
+            }
+            _ => {
+                let reason = |unfit: &Unfit| format!("value {} {}", show(text), unfit.reason(column.data_type));
+                parse(cell, text).inspect_err(|unfit| self.verdicts.misfit(row, column, || reason(unfit))).ok()
+            }
         }
     }
+}
+
+/// The NULLs of a column: those of `rows` for which `fill` finds no value.
+fn nulls_among(length: usize, rows: Vec<usize>, mut fill: impl FnMut(usize) -> Option<()>) -> Option<NullBuffer> {
+    let mut valid = BooleanBufferBuilder::new(length);
+    valid.append_n(if rows.is_empty() { 0 } else { length }, true);
+    rows.into_iter().filter(|&row| fill(row).is_none()).for_each(|row| valid.set_bit(row, false));
+    Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0)
+}
+
+/// Long text is added to `long`, the array's one buffer.
+#[inline]
+fn view_of(text: &[u8], long: &mut Vec<u8>) -> u128 {
+    let view = make_view(text, 0, long.len() as u32);
+    if text.len() > INLINE_BYTES {
+        long.extend_from_slice(text);
+    }
+    view
 }

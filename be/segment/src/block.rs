@@ -50,7 +50,7 @@ fn chunk_words(width: usize) -> usize {
 }
 
 /// A type that a block can be decoded into.
-pub trait Decoded: Copy {
+pub trait Decoded: Pod {
     fn from_stored(value: i64) -> Self;
 }
 

@@ -33,6 +33,11 @@ impl ColumnMeta {
     pub fn pages(&self, stream: Stream) -> &[PageMeta] {
         &self.streams[stream as usize]
     }
+
+    /// Whether it has numbers of 64 bits, and no NULL.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.dictionary.is_none() && self.summary.nulls == 0 && self.pages(Stream::High).is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -97,6 +97,11 @@ impl Segment {
         self.footer.columns.iter().find(|column| column.id == id)
     }
 
+    /// The column, if its one stream holds its values as they are.
+    pub fn plain_integers(&self, column: &Column) -> Option<&ColumnMeta> {
+        self.column(column.id).filter(|meta| meta.is_plain() && !column.data_type.is_float())
+    }
+
     pub fn summary(&self, column: &Column) -> ColumnSummary {
         self.column(column.id).map(|meta| meta.summary.clone()).unwrap_or_else(|| {
             let nulls = if column.backfill == Value::Null { self.rows() } else { 0 };
@@ -147,7 +152,7 @@ impl Segment {
     }
 
     /// Empty for a stream that the column lacks.
-    fn stream<T: Decoded>(&self, column: &ColumnMeta, stream: Stream, rows: Option<&[u32]>) -> Result<Vec<T>> {
+    pub fn stream<T: Decoded>(&self, column: &ColumnMeta, stream: Stream, rows: Option<&[u32]>) -> Result<Vec<T>> {
         let pages = column.pages(stream).len();
         if pages == 0 {
             return Ok(Vec::new());

@@ -181,10 +181,7 @@ impl<'a> ColumnReader<'a> {
 
     /// The column, if its one stream holds its values.
     fn plain_integers(&self) -> Option<&'a ColumnMeta> {
-        let is_plain = |meta: &&ColumnMeta| {
-            meta.dictionary.is_none() && meta.summary.nulls == 0 && meta.pages(Stream::High).is_empty()
-        };
-        self.meta.filter(is_plain).filter(|_| !self.column.data_type.is_float())
+        self.meta.filter(|meta| meta.is_plain() && !self.column.data_type.is_float())
     }
 
     fn is_null(&mut self, meta: &ColumnMeta, row: u32) -> Result<bool> {

@@ -19,6 +19,7 @@ mod rewrite;
 mod rows;
 mod run;
 mod storage;
+mod sorted_keys;
 mod store;
 mod view;
 mod views;

@@ -21,6 +21,7 @@ use crate::key_index::{KeyIndex, Matches, gather};
 use crate::order::SortKey;
 use crate::rows::{DELETES, RESETS, Rows, join};
 use crate::run::Run;
+use crate::sorted_keys::SortedKeys;
 use crate::store::Store;
 use crate::view::{Part, ShardView};
 
@@ -159,19 +160,25 @@ impl Resolver<'_> {
         let (store, schema) = (self.store, self.schema);
         let sequence = rule.condition.as_ref().or(sequence_column(schema).filter(|own| rule.gives(own.id)));
         let mut new = MarkedRun::new(run.clone(), RoaringBitmap::new(), schema)?;
-        let mut new_index: Option<KeyIndex> = None;
+        let (mut new_index, mut sorted_keys): (Option<KeyIndex>, _) = (None, None);
         let mut folds = Vec::new();
         let mut has_emptied_a_run = false;
         let is_keyed = schema.model != KeyModel::Duplicate;
         for old in self.runs.iter_mut().take_while(|_| is_keyed).filter(|old| old.run.may_share_keys(&run, schema)) {
-            let new_index = match &new_index {
-                Some(index) => index,
-                None => new_index.insert(store.indexes.of(&run, schema, &store.files, None)?),
-            };
-            let old_index = store.indexes.of(&old.run, schema, &store.files, Some(new_index))?;
             let is_current = |row| !old.is_dead(row);
-            let mut matches =
-                Matches::find(schema, (&old.run.segment, &old_index), (&run.segment, new_index), is_current)?;
+            let sorted = sorted_keys.get_or_insert_with(|| SortedKeys::of(schema, &run.segment));
+            let sorted = sorted.as_ref().map_err(Clone::clone)?.as_ref();
+            let mut matches = match sorted.map_or(Ok(None), |keys| keys.find_in(&old.run.segment, is_current))? {
+                Some(matches) => matches,
+                None => {
+                    let new_index = match &new_index {
+                        Some(index) => index,
+                        None => new_index.insert(store.indexes.of(&run, schema, &store.files, None)?),
+                    };
+                    let old_index = store.indexes.of(&old.run, schema, &store.files, Some(new_index))?;
+                    Matches::find(schema, (&old.run.segment, &old_index), (&run.segment, new_index), is_current)?
+                }
+            };
             if matches.old.is_empty() {
                 continue;
             }
@@ -299,5 +306,6 @@ pub(crate) fn check_marks(run: &Run, rows: &RoaringBitmap) -> Result<()> {
 
 fn bitmap(mut rows: Vec<u32>) -> RoaringBitmap {
     rows.sort_unstable();
-    rows.into_iter().collect()
+    rows.dedup();
+    RoaringBitmap::from_sorted_iter(rows).expect("the rows rise")
 }

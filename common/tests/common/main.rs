@@ -1,5 +1,6 @@
 //! Tests of the shared types.
 
+mod bits;
 mod cast;
 mod sketch;
 mod text;

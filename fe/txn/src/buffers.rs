@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::RecordBatch;
-use arrow::compute::interleave_record_batch;
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
 use foldhash::HashMap;
 use staffa_common::Result;
 use staffa_common::backend::SegmentLimits;
@@ -17,6 +17,8 @@ use crate::router::Slot;
 
 pub(crate) const INBOX_BYTES: usize = 8 << 20;
 const INBOX_BATCHES: usize = 64;
+/// With this many rows for each tablet, the inbox is scattered while it is still in the cache.
+const ENOUGH_ROWS: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Tablet {
@@ -38,8 +40,9 @@ pub(crate) struct Buffers {
     limits: SegmentLimits,
     inbox: Vec<RecordBatch>,
     inbox_bytes: usize,
-    /// For each tablet, the batch and row of its rows in the inbox.
-    inbox_rows: HashMap<Tablet, Vec<(usize, usize)>>,
+    inbox_length: usize,
+    /// For each tablet, its rows in the inbox.
+    inbox_rows: HashMap<Tablet, Vec<u32>>,
     open: BTreeMap<Tablet, Buffer>,
     /// Buffers that can take no more, oldest first. They must be spilled before the open ones.
     pub full: Vec<(Tablet, Buffer)>,
@@ -51,21 +54,22 @@ pub(crate) struct Buffers {
 impl Buffers {
     pub fn new(limits: SegmentLimits) -> Self {
         let (inbox, inbox_rows, open, full) = Default::default();
-        Self { limits, inbox, inbox_bytes: 0, inbox_rows, open, full, memory: 0, plain_bytes: 0 }
+        Self { limits, inbox, inbox_bytes: 0, inbox_length: 0, inbox_rows, open, full, memory: 0, plain_bytes: 0 }
     }
 
     pub fn push(&mut self, rows: RecordBatch, slots: &[Slot], buckets: Option<&[u32]>) -> Result<()> {
         let tablet_of = |row: usize| Tablet { slot: slots[row], bucket: buckets.map(|buckets| buckets[row]) };
-        let mut row = 0;
-        while row < slots.len() {
-            let tablet = tablet_of(row);
-            let end = (row + 1..slots.len()).find(|&next| tablet_of(next) != tablet).unwrap_or(slots.len());
-            self.inbox_rows.entry(tablet).or_default().extend((row..end).map(|row| (self.inbox.len(), row)));
-            row = end;
+        let places = self.inbox_length as u32..(self.inbox_length + slots.len()) as u32;
+        if buckets.is_none() && !slots.is_empty() && slots.iter().fold(true, |same, &slot| same & (slot == slots[0])) {
+            self.inbox_rows.entry(tablet_of(0)).or_default().extend(places);
+        } else {
+            places.enumerate().for_each(|(row, place)| self.inbox_rows.entry(tablet_of(row)).or_default().push(place));
         }
+        self.inbox_length += slots.len();
         self.inbox_bytes += plain_bytes(rows.columns());
         self.inbox.push(rows);
-        if self.inbox_bytes >= INBOX_BYTES.min(self.limits.plain_bytes) || self.inbox.len() >= INBOX_BATCHES {
+        let is_full = self.inbox_bytes >= INBOX_BYTES.min(self.limits.plain_bytes) || self.inbox.len() >= INBOX_BATCHES;
+        if is_full || self.inbox_length >= ENOUGH_ROWS * self.inbox_rows.len() {
             self.scatter()?;
         }
         Ok(())
@@ -75,6 +79,7 @@ impl Buffers {
     pub fn scatter(&mut self) -> Result<()> {
         let inbox = std::mem::take(&mut self.inbox);
         let inbox_bytes = std::mem::take(&mut self.inbox_bytes);
+        self.inbox_length = 0;
         let mut tablets: Vec<_> = self.inbox_rows.drain().collect();
         tablets.sort_unstable_by_key(|(tablet, _)| *tablet);
         if let [(tablet, _)] = tablets[..] {
@@ -85,10 +90,11 @@ impl Buffers {
                 return Ok(());
             }
         }
-        let inbox: Vec<_> = inbox.iter().collect();
+        let Some(first) = inbox.first() else { return Ok(()) };
+        let inbox = concat_batches(first.schema_ref(), &inbox)?;
         for (tablet, rows) in tablets {
             for rows in rows.chunks(self.limits.rows) {
-                self.append(tablet, own_strings(interleave_record_batch(&inbox, rows)?)?);
+                self.append(tablet, own_strings(take_record_batch(&inbox, &UInt32Array::from(rows.to_vec()))?)?);
             }
         }
         Ok(())

@@ -13,6 +13,10 @@ use staffa_common::manifest::{SegmentMeta, StoredView};
 
 /// A job makes this many merges, or half of those that are due if that is more.
 const MERGES_PER_JOB: usize = 64;
+/// A segment is rewritten once one row in this many is deleted, since a scan decodes those too.
+const WASTEFUL_SHARE: usize = 8;
+/// Narrow rows are cheap to rewrite, so a job takes up to this many segments' worth of them.
+const SEGMENTS_PER_JOB: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Effort {
@@ -39,7 +43,7 @@ pub fn merges(base: &[SegmentMeta], effort: Effort, limits: SegmentLimits) -> Ve
     for segment in base {
         let stored = segment.rows as usize;
         let deleted = segment.delete_marks.map_or(0, |marks| marks.rows as usize);
-        let is_wasteful = deleted > 0 && (effort == Effort::Full || deleted * 4 >= stored);
+        let is_wasteful = deleted > 0 && (effort == Effort::Full || deleted * WASTEFUL_SHARE >= stored);
         let plain_bytes = segment.plain_bytes as usize * (stored - deleted) / stored.max(1);
         let candidate = Candidate { file: segment.file, rows: stored - deleted, plain_bytes, is_wasteful };
         partitions.entry(segment.partition).or_default().push(candidate);
@@ -59,17 +63,21 @@ pub fn merges(base: &[SegmentMeta], effort: Effort, limits: SegmentLimits) -> Ve
     groups
 }
 
-/// The merges for one job: about one segment's worth of rows, since the shard's next flush waits for them.
+/// The merges for one job: about one segment's worth of bytes, since the shard's next flush waits for them.
 /// Those of the most segments go first, so that no partition is left to grow.
 pub fn next_merges(base: &[SegmentMeta], effort: Effort, limits: SegmentLimits) -> Vec<Vec<FileId>> {
     let mut due = merges(base, effort, limits);
-    due.sort_by_key(|group| Reverse(group.len()));
+    let segments: HashMap<_, _> = base.iter().map(|segment| (segment.file, segment)).collect();
+    let deleted = |file: FileId| segments[&file].delete_marks.map_or(0, |marks| marks.rows);
+    due.sort_by_key(|group| Reverse((group.len(), deleted(group[0]))));
     due.truncate(MERGES_PER_JOB.max(due.len() / 2));
-    let rows_of: HashMap<_, _> = base.iter().map(|segment| (segment.file, segment.rows as usize)).collect();
-    let mut rows = 0;
+    let (mut rows, mut plain_bytes) = (0, 0);
     let within_budget = |group: &Vec<FileId>| {
-        let has_room = rows < limits.rows;
-        rows += group.iter().map(|file| rows_of[file]).sum::<usize>();
+        let has_room = rows < SEGMENTS_PER_JOB * limits.rows && plain_bytes < limits.plain_bytes;
+        for segment in group.iter().map(|file| segments[file]) {
+            rows += segment.rows as usize;
+            plain_bytes += segment.plain_bytes as usize;
+        }
         has_room
     };
     due.into_iter().take_while(within_budget).collect()

@@ -1,8 +1,9 @@
 //! A scan's columns: their shapes, and their vectors for the rows of one page.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-use staffa_common::{DataType, Result, Value};
+use staffa_common::{DataType, Result, Value, bits};
 use staffa_segment::{
     BLOCK_ROWS, Decoded, Dictionary, MAX_SEGMENT_ROWS, PAGE_ROWS, Page, Scratch, Stream, join_halves, ordered_to_float,
 };
@@ -64,30 +65,45 @@ pub enum Rows<'a> {
         index: usize,
         rows: usize,
     },
+    /// Those of a block that have a one in the mask. They are so many that all are decoded.
+    Masked {
+        index: usize,
+        mask: &'a [u64],
+    },
     /// Rising, and counted from the page's start.
     Listed(&'a [u32]),
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
     pub fn count(self) -> usize {
         match self {
             Self::Block { rows, .. } => rows,
+            Self::Masked { mask, .. } => bits::count(mask),
             Self::Listed(rows) => rows.len(),
         }
     }
 
-    /// The row in the page of the `position`th row here.
-    pub fn row(self, position: u32) -> u32 {
+    /// Counted from the page's start.
+    pub fn listed(self) -> Cow<'a, [u32]> {
         match self {
-            Self::Block { index, .. } => (index * BLOCK_ROWS) as u32 + position,
-            Self::Listed(rows) => rows[position as usize],
+            Self::Block { index, rows } => ((index * BLOCK_ROWS) as u32..).take(rows).collect(),
+            Self::Masked { index, mask } => {
+                let mut rows = Vec::new();
+                bits::append_positions(mask, (index * BLOCK_ROWS) as u32, &mut rows);
+                rows.into()
+            }
+            Self::Listed(rows) => rows.into(),
         }
     }
 
     fn decode<T: Decoded>(self, page: &Page, scratch: &mut Scratch) -> Vec<T> {
-        let mut values = Vec::with_capacity(self.count());
+        let mut values = Vec::with_capacity(if let Self::Listed(rows) = self { rows.len() } else { BLOCK_ROWS });
         match self {
             Self::Block { index, .. } => page.block(index).decode(scratch, &mut values),
+            Self::Masked { index, mask } => {
+                page.block(index).decode(scratch, &mut values);
+                bits::retain(&mut values, mask);
+            }
             Self::Listed(rows) => page.gather(rows, scratch, &mut values),
         }
         values
@@ -146,7 +162,7 @@ impl<'a> ColumnPage<'a> {
             Self::Backfill(value) => return shape.repeat(value, rows.count()),
             Self::RowAddress { first } => {
                 return Vector::int(
-                    (0..rows.count() as u32).map(|position| first + i64::from(rows.row(position))).collect(),
+                    rows.listed().iter().map(|&row| first + i64::from(row)).collect(),
                     None,
                 );
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use staffa_common::Result;
+use staffa_common::{Result, bits};
 use staffa_segment::{BLOCK_ROWS, PAGE_ROWS, Page, Scratch};
 
 use super::Scanner;
@@ -10,11 +10,16 @@ use super::columns::{ColumnPage, Rows};
 use super::prune::Candidate;
 use super::sieve::{PartTest, Test};
 use crate::pipeline::Emit;
-use crate::simd::{append_set_rows, compact};
-use crate::vector::{Batch, Vector};
+use crate::simd::compact;
+use crate::vector::{Batch, Vector, gather};
 
 /// An optional test that passes more than this is tried only on a page's first block, to see whether that changed.
 const USEFUL_PASS_PERCENT: usize = 85;
+/// From this many rows of a block on, decoding all and then dropping the others is quicker than picking them out.
+const DENSE_ROWS: usize = BLOCK_ROWS * 3 / 8;
+const BLOCK_WORDS: usize = BLOCK_ROWS / 64;
+
+type BlockMask = [u64; BLOCK_WORDS];
 
 pub struct Cursor<'a> {
     scanner: &'a Scanner,
@@ -38,7 +43,7 @@ struct OpenTest<'a> {
 #[derive(Default)]
 struct Buffers<'a> {
     scratch: Scratch,
-    mask: Vec<u8>,
+    flags: Vec<u8>,
     values: Vec<i64>,
     /// The rows that passed so far, counted from the page's start.
     selection: Vec<u32>,
@@ -83,14 +88,22 @@ impl<'a> Cursor<'a> {
         }
         let mut buffers = Buffers::default();
         buffers.columns.resize_with(self.scanner.columns.len(), || None);
+        let deleted = self.candidate.part().deleted_in(self.page);
         for (turn, index) in std::mem::take(&mut self.blocks).into_iter().enumerate() {
             let rows = BLOCK_ROWS.min(self.page_rows() - index * BLOCK_ROWS);
-            let is_whole = self.select(index, rows, turn == 0, &mut buffers);
-            if is_whole || buffers.selection.len() >= BLOCK_ROWS * 3 / 4 {
+            let mut mask: BlockMask =
+                std::array::from_fn(|word| !u64::MAX.unbounded_shl(rows.saturating_sub(64 * word) as u32));
+            if let Some(deleted) = &deleted {
+                narrow(&mut mask, deleted[index * BLOCK_WORDS..].iter().map(|word| !word));
+            }
+            let is_dense = self.select(index, &mut mask, turn == 0, &mut buffers);
+            if is_dense || buffers.selection.len() >= BLOCK_ROWS * 3 / 4 {
                 self.flush(&mut buffers, emit)?;
             }
-            if is_whole {
-                self.materialise(Rows::Block { index, rows }, &mut buffers, emit)?;
+            if is_dense {
+                let is_whole = bits::count(&mask) == rows;
+                let rows = if is_whole { Rows::Block { index, rows } } else { Rows::Masked { index, mask: &mask } };
+                self.materialise(rows, &mut buffers, emit)?;
             }
         }
         for open in &self.tests {
@@ -101,49 +114,48 @@ impl<'a> Cursor<'a> {
         self.flush(&mut buffers, emit)
     }
 
-    /// Returns true if every row of the block passes. Otherwise adds those that do to the selection.
-    fn select(&mut self, index: usize, rows: usize, is_first: bool, buffers: &mut Buffers) -> bool {
-        let Buffers { scratch, mask, values, selection, .. } = buffers;
+    /// Returns true if many of the masked rows pass, and leaves them in the mask. Otherwise adds them to the selection.
+    fn select(&mut self, index: usize, mask: &mut BlockMask, is_first: bool, buffers: &mut Buffers) -> bool {
+        let Buffers { scratch, flags, values, selection, .. } = buffers;
         let (first, start) = ((index * BLOCK_ROWS) as u32, selection.len());
-        mask.clear();
+        let rows = BLOCK_ROWS.min(self.page_rows() - first as usize);
+        flags.clear();
         for open in self.tests.iter().filter(|open| !matches!(open.test, Test::Keys(..))) {
             let (block, (low, high)) = (open.page.block(index), open.test.hull());
             if block.range().0 < low || block.range().1 > high {
-                mask.resize(rows, 1);
-                block.mask_range(low, high, scratch, mask);
+                flags.resize(rows, 1);
+                block.mask_range(low, high, scratch, flags);
             }
         }
-        if let Some(deleted) = &self.candidate.part().deleted {
-            let first = (self.page * PAGE_ROWS) as u32 + first;
-            for row in deleted.range(first..first + rows as u32) {
-                mask.resize(rows, 1);
-                mask[(row - first) as usize] = 0;
+        narrow(mask, bits::of_flags(flags));
+        let list_if_sparse = |mask: &BlockMask, selection: &mut Vec<u32>| {
+            let passed = bits::count(mask);
+            if passed < DENSE_ROWS.min(rows) {
+                bits::append_positions(mask, first, selection);
             }
-        }
-        let mut is_whole = mask.is_empty();
-        append_set_rows(mask, first, selection);
+            passed
+        };
+        let mut passed = list_if_sparse(mask, selection);
+        let mut is_dense = passed >= DENSE_ROWS.min(rows);
         for open in self.tests.iter_mut().filter(|open| is_first || open.pass_percent <= USEFUL_PASS_PERCENT) {
             let Test::Keys(keys, _) = open.test else { continue };
+            open.tested += passed;
             values.clear();
-            if is_whole {
+            if is_dense {
                 open.page.block(index).decode(scratch, values);
-                keys.test(values, mask);
-                append_set_rows(mask, first, selection);
-                is_whole = false;
+                keys.test(values, flags);
+                narrow(mask, bits::of_flags(flags));
+                passed = list_if_sparse(mask, selection);
+                is_dense = passed >= DENSE_ROWS.min(rows);
             } else {
                 open.page.block(index).gather(&selection[start..], scratch, values);
-                keys.test(values, mask);
-                let kept = compact(&mut selection[start..], mask);
-                selection.truncate(start + kept);
+                keys.test(values, flags);
+                passed = compact(&mut selection[start..], flags);
+                selection.truncate(start + passed);
             }
-            open.tested += values.len();
-            open.passed += selection.len() - start;
+            open.passed += passed;
         }
-        if selection.len() - start == rows {
-            selection.truncate(start);
-            return true;
-        }
-        is_whole
+        is_dense
     }
 
     fn flush(&self, buffers: &mut Buffers<'a>, emit: Emit) -> Result<()> {
@@ -174,7 +186,7 @@ impl<'a> Cursor<'a> {
                         .filter(|_| self.scanner.output.contains(&position))
                         .map(|vector| vector.take(&kept));
                 }
-                narrowed = Some(kept.into_iter().map(|position| rows.row(position)).collect());
+                narrowed = Some(gather(&rows.listed(), &kept));
             }
         }
         emit(self.batch(&self.scanner.output, narrowed.as_deref().map_or(rows, Rows::Listed), &mut decoded, buffers)?)
@@ -205,4 +217,9 @@ impl<'a> Cursor<'a> {
         }
         Ok(Batch { rows: rows.count(), columns })
     }
+}
+
+#[inline]
+fn narrow(mask: &mut BlockMask, kept: impl Iterator<Item = u64>) {
+    mask.iter_mut().zip(kept).for_each(|(word, kept)| *word &= kept);
 }

@@ -1,5 +1,6 @@
 //! Delimited text.
 
+mod regular;
 mod splitter;
 
 pub use splitter::{Ending, Row, Splitter};
@@ -55,8 +56,17 @@ impl Dialect {
 
     /// Splits a chunk into rows of `width` fields, which is at most [`crate::MAX_FIELDS`].
     pub fn split(&self, chunk: Chunk, width: usize) -> TextRows {
+        let quick = regular::split(self, &chunk, width);
+        let (mut rows, unescaped) = quick.unwrap_or_else(|| self.split_any(&chunk, width));
+        rows.rejections.0.extend(chunk.cut.rejections.0);
+        rows.text = chunk.text;
+        rows.text.extend(unescaped);
+        rows
+    }
+
+    /// Also gives the values that had to be unescaped.
+    fn split_any(&self, chunk: &Chunk, width: usize) -> (TextRows, Vec<u8>) {
         let mut rows = TextRows::new(width, chunk.cut.rows);
-        rows.rejections = chunk.cut.rejections;
         let mut splitter = Splitter::new(self, &chunk.text, chunk.first_line);
         while let Some(row) = splitter.next_row() {
             let (line, cells, text) = (row.line, splitter.cells(), &chunk.text[row.range.clone()]);
@@ -70,10 +80,7 @@ impl Dialect {
                 rows.rejections.add(line, text, format!("line {line}: {fault}"));
             }
         }
-        let unescaped = splitter.into_unescaped();
-        rows.text = chunk.text;
-        rows.text.extend(unescaped);
-        rows
+        (rows, splitter.into_unescaped())
     }
 }
 
@@ -98,7 +105,11 @@ impl CsvCutter {
 
 impl Cutter for CsvCutter {
     fn cut(&mut self, text: &[u8], line: u64, is_last: bool, max_rows: usize) -> Result<Cut> {
-        if self.skip_lines > 0 { Ok(self.skip(text)) } else { self.dialect.cut(text, line, is_last, max_rows) }
+        if self.skip_lines > 0 {
+            return Ok(self.skip(text));
+        }
+        let quick = if is_last { None } else { regular::cut(&self.dialect, text, max_rows) };
+        quick.map_or_else(|| self.dialect.cut(text, line, is_last, max_rows), Ok)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Splits delimited text into rows and fields.
 //!
-//! A quote opens a field only at its start, so `5" pipe` is plain text. Most lines hold no quote or escape, and are
-//! split eight bytes at a time; the rest take the general path.
+//! A quote opens a field only at its start, so `5" pipe` is plain text. A line with no quote or escape takes a shorter path.
 
 use std::ops::Range;
 

@@ -1,16 +1,18 @@
-//! The quick readers of integers and of flat JSON objects, against the plain ones.
+//! The quick readers of integers, regular CSV and flat JSON objects, against the plain ones.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use staffa_common::DataType;
 use staffa_common::text::{format_value, parse_value};
 use staffa_common::time_zone::TimeZone;
+use staffa_load::csv::Dialect;
 use staffa_load::{Format, ReadOptions};
 
-use crate::{commas, load_once, table};
+use crate::{commas, csv_in, load_once, table};
 
 const NUMBER: &str = r"-?[0-9]{1,19}|-?[0-9]{1,3}|-?[0-9]{1,6}\.[0-9]{0,4}|[-+0-9.e:/x]{1,9}";
 const STRING: &str = r#""([a-z}{é ,]|\\n|\\"|\\\\|\t){0,20}""#;
+const FIELD: &str = r#"[a-zé\r]{0,16}|\\N|"([a-z,\r\né]|""){0,16}""#;
 
 fn json_value() -> impl Strategy<Value = String> {
     prop_oneof![4 => NUMBER, 4 => STRING, 1 => r#"null|true|false|nul|nulls|\[1\]|\{"a":1\}"#]
@@ -26,6 +28,26 @@ proptest! {
             let loaded = load_once(texts.join("\n").as_bytes(), &table(&[("n", data_type)]), commas()).unwrap();
             prop_assert_eq!(loaded.rows, Vec::from_iter(alone.map(|value| format_value(&value, data_type))));
         }
+    }
+
+    #[test]
+    fn regular_csv_reads_as_any_other(
+        rows in prop::collection::vec((FIELD, FIELD, FIELD, "\r?\n"), 1..30),
+        fault in prop::option::weighted(0.3, (any::<prop::sample::Index>(), r#"[",\r\nx]"#)),
+        chunk_bytes in 64..600usize,
+    ) {
+        let mut text = rows.iter().map(|(a, b, c, end)| format!("{a},{b},{c}{end}")).collect::<String>().into_bytes();
+        fault.into_iter().for_each(|(at, byte)| text.insert(at.index(text.len()), byte.as_bytes()[0]));
+        let schema = table(&[("a", DataType::STRING), ("b", DataType::Varchar(17)), ("c", DataType::STRING)]);
+        // An escape byte that the text lacks changes nothing but the path.
+        let plain = load_once(&text, &schema, csv_in(Dialect { escape: Some(b'~'), ..Dialect::new(b",") }));
+        prop_assert_eq!(load_once(&text, &schema, ReadOptions { chunk_bytes, ..commas() }), plain);
+    }
+
+    #[test]
+    fn text_reads_as_it_was_written(texts in prop::collection::vec("[a-zé€]{1,15}", 1..40)) {
+        let loaded = load_once(texts.join("\n").as_bytes(), &table(&[("t", DataType::STRING)]), commas()).unwrap();
+        prop_assert_eq!(loaded.rows, texts);
     }
 
     #[test]

@@ -43,13 +43,13 @@ fn a_merge_keeps_within_a_partition_and_the_limits() {
 }
 
 #[test]
-fn a_segment_is_rewritten_once_a_quarter_of_it_is_deleted() {
+fn a_segment_is_rewritten_once_an_eighth_of_it_is_deleted() {
     let with_deleted = |rows| {
         let whole = segment(0, 1000);
         [SegmentMeta { delete_marks: Some(DeleteMarksMeta { file: whole.file, rows }), ..whole }]
     };
-    assert!(groups(&with_deleted(249), Effort::Busy).is_empty());
-    assert_eq!(groups(&with_deleted(250), Effort::Busy), [[0]]);
+    assert!(groups(&with_deleted(124), Effort::Busy).is_empty());
+    assert_eq!(groups(&with_deleted(125), Effort::Busy), [[0]]);
     assert_eq!(groups(&with_deleted(1), Effort::Full), [[0]]);
 }
 
