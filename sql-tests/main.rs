@@ -19,6 +19,7 @@ mod routine_load;
 mod server;
 mod sessions;
 mod slt;
+mod spills;
 mod transactions;
 mod unfinished;
 mod views;

@@ -16,7 +16,7 @@ use crate::cluster::{exchange, share_filters};
 use crate::execution::{Execution, from_datafusion};
 use crate::explain::address;
 use crate::expr::{Scope, bind_constants};
-use crate::join::join;
+use crate::join::Terms;
 use crate::memory::Charge;
 use crate::node::{EmitArrow, StockInputs, from_arrow};
 use crate::pipeline::{Emit, Layout, Pipeline};
@@ -26,6 +26,7 @@ use crate::plan::{
 use crate::relation::{Collector, Relation};
 use crate::scan::{KeySet, RuntimeFilter, RuntimeTest, Scanner, TopBound, plain_pipeline};
 use crate::sort::sorted_rows;
+use crate::spill::{Gathered, Keyed, Spill};
 use crate::top::Top;
 use crate::turns::Presence;
 use crate::vector::{Batch, Kind};
@@ -39,6 +40,7 @@ struct Compiler<'a> {
     constants: HashMap<Slot, ScalarValue>,
     /// For the join filters, which live until the query ends.
     filter_memory: Charge,
+    spill: Spill,
 }
 
 /// Runs `program` on this thread, with helpers, and gives its rows to `emit`.
@@ -61,7 +63,8 @@ fn run_on_backends(program: &Program, place: usize, execution: &Execution, emit:
 
 pub fn run_here(program: &Program, execution: &Arc<Execution>, inputs: Option<&StockInputs>, emit: Emit) -> Result<()> {
     let (filter_memory, _presence) = (Charge::new(&execution.memory), Presence::new());
-    let mut compiler = Compiler { program, execution, inputs, constants: HashMap::default(), filter_memory };
+    let (constants, spill) = (HashMap::default(), Spill::new(execution, &program.slots));
+    let mut compiler = Compiler { program, execution, inputs, constants, filter_memory, spill };
     for scalar in &program.scalars {
         let value = compiler.scalar(&scalar.plan, scalar.column)?;
         compiler.constants.insert(scalar.constant, value);
@@ -121,9 +124,11 @@ impl Compiler<'_> {
                 let read = keys.iter().copied().chain(aggregates.iter().flat_map(Aggregate::reads)).collect();
                 let on_keys = filters.into_iter().filter(|filter| keys.contains(&filter.slot)).collect();
                 let input = self.produce(input, &read, on_keys)?;
-                aggregate(self.execution, &self.program.slots, &input, keys, &aggregates, |slot| {
-                    needed.contains(&slot)
-                })?
+                let (own_keys, output) = (keys.clone(), needed.clone());
+                let run = Arc::new(move |spill: &Spill, input: &Pipeline| {
+                    aggregate(&spill.execution, &spill.slots, input, &own_keys, &aggregates, |slot| output.contains(&slot))
+                });
+                self.spill.run_keyed(input, &Keyed { keys: keys.clone(), holds_rows: false, output: needed.clone(), run })?
             }
             Plan::Sort { input, keys, limit } => self.sort(input, keys, *limit, needed)?,
             Plan::Window(window) => self.window(window, needed)?,
@@ -212,19 +217,24 @@ impl Compiler<'_> {
         let read_from = |side: &Plan| read.iter().copied().filter(|&slot| side.defines(slot)).collect::<Slots>();
         let (mut probe_filters, build_filters) = route_filters(plan, filters);
         let build = self.produce(&plan.build, &read_from(&plan.build), build_filters)?;
-        let build = Relation::collect(&build, self.execution)?;
+        let terms = Terms { kind: plan.kind, keys: plan.keys.clone(), nulls: plan.nulls, residual };
+        let build = self.spill.build_side(&terms, build)?;
         if matches!(plan.kind.probe, Keep::None | Keep::Matched) {
             let is_local =
                 self.execution.mesh.is_some() && !matches!(plan.build, Plan::Exchange { route: Route::Broadcast, .. });
             // Every node must come to the same exchanges, with the same filters.
             let is_shared = is_local && plan.probe.operators().any(|below| matches!(below, Plan::Exchange { .. }));
-            if build.rows.rows == 0 && !is_shared {
+            if matches!(&build, Gathered::Held(held) if held.rows.rows == 0) && !is_shared {
                 return self.nothing(needed);
             }
             for &(slot, key) in plan.keys.iter().filter(|_| plan.nulls == NullKeys::NeverMatch) {
-                let keys = match build.layout.shape(key).kind {
-                    Kind::Int { min, max } => KeySet::new(build.column(key).ints(), min, max),
-                    Kind::Wide if is_shared => KeySet::everything(),
+                let layout = match &build {
+                    Gathered::Held(held) => &held.layout,
+                    Gathered::Spooled(spool) => &spool.layout,
+                };
+                let keys = match (&build, &layout.shape(key).kind) {
+                    (Gathered::Held(held), &Kind::Int { min, max }) => KeySet::new(held.column(key).ints(), min, max),
+                    (_, Kind::Int { .. } | Kind::Wide) if is_shared => KeySet::everything(),
                     _ => continue,
                 };
                 self.filter_memory.add(keys.memory_bytes())?;
@@ -232,7 +242,7 @@ impl Compiler<'_> {
             }
         }
         let probe = self.produce(&plan.probe, &read_from(&plan.probe), probe_filters)?;
-        join(self.execution, &self.program.slots, plan, residual, build, probe, needed)
+        self.spill.join(terms, build, probe, needed)
     }
 
     fn sort(&mut self, input: &Plan, keys: &[SortKey], limit: Option<usize>, needed: &Slots) -> Result<Pipeline> {
@@ -255,7 +265,10 @@ impl Compiler<'_> {
                 };
                 top.collect(&input, self.execution)?
             }
-            None => Relation::collect(&self.produce(input, &read, Vec::new())?, self.execution)?,
+            None => {
+                let input = self.produce(input, &read, Vec::new())?;
+                return self.spill.sort(input, keys);
+            }
         };
         let mut rows = sorted_rows(&relation, keys, self.execution)?;
         rows.truncate(limit.unwrap_or(usize::MAX));
@@ -269,15 +282,12 @@ impl Compiler<'_> {
             with(needed, plan.partition.iter().copied().chain(plan.order.iter().map(|key| key.slot)).chain(arguments));
         plan.functions.iter().for_each(|(_, slot)| _ = read.remove(slot));
         let input = self.produce(&plan.input, &read, Vec::new())?;
-        let relation = match plan.limit.filter(|&(_, limit)| limit > 0 && !plan.order.is_empty()) {
-            Some((ranking, limit)) => {
-                let top =
-                    Top { partition: plan.partition.clone(), order: plan.order.clone(), ranking, limit, bound: None };
-                top.collect(&input, self.execution)?
-            }
-            None => Relation::collect(&input, self.execution)?,
-        };
-        Ok(crate::window::evaluate(relation, plan, &self.program.slots, self.execution)?.into_pipeline())
+        let (partition, order, functions) = (plan.partition.clone(), plan.order.clone(), plan.functions.clone());
+        let window = Window { input: Plan::Blank { rows: 0 }, partition, order, functions, limit: plan.limit };
+        let run = Arc::new(move |spill: &Spill, input: &Pipeline| {
+            crate::window::run(input, &window, &spill.slots, &spill.execution)
+        });
+        self.spill.run_keyed(input, &Keyed { keys: plan.partition.clone(), holds_rows: true, output: needed.clone(), run })
     }
 
     fn union(
@@ -319,6 +329,7 @@ impl Compiler<'_> {
             all.is_filtered |= pipeline.is_filtered;
             all.expands |= pipeline.expands;
             all.must_finish |= pipeline.must_finish;
+            all.can_repeat &= pipeline.can_repeat;
         }
         Ok(all)
     }

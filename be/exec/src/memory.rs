@@ -2,6 +2,7 @@
 //! Pipelines and stock operators share them.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -25,6 +26,7 @@ pub struct MemoryBudget {
 enum Level {
     Node {
         groups: Mutex<HashMap<String, Weak<MemoryBudget>>>,
+        spill_dir: PathBuf,
     },
     Group(String),
     /// What this group allows each of its queries.
@@ -37,8 +39,8 @@ impl MemoryBudget {
         Arc::new(Self { used: AtomicUsize::new(0), limit: AtomicUsize::new(limit), level, parent })
     }
 
-    pub fn for_node(limit: usize) -> Arc<Self> {
-        Self::new(limit, Level::Node { groups: Mutex::default() }, None)
+    pub fn for_node(limit: usize, spill_dir: PathBuf) -> Arc<Self> {
+        Self::new(limit, Level::Node { groups: Mutex::default(), spill_dir }, None)
     }
 
     pub fn for_query(self: &Arc<Self>, limit: Option<usize>, allowance: Option<&Allowance>) -> Arc<Self> {
@@ -50,7 +52,7 @@ impl MemoryBudget {
         self: &Arc<Self>,
         Allowance { group, memory_percent, query_memory_bytes, .. }: &Allowance,
     ) -> Arc<Self> {
-        let Level::Node { groups } = &self.level else { unreachable!("a query's budget is made from the node's") };
+        let Level::Node { groups, .. } = &self.level else { unreachable!("a query's budget is made from the node's") };
         let mut groups = groups.lock();
         let shared = groups.get(group).and_then(Weak::upgrade).unwrap_or_else(|| {
             let shared = Self::new(0, Level::Group(group.clone()), Some(self.clone()));
@@ -81,6 +83,18 @@ impl MemoryBudget {
     /// The most that could be granted.
     pub fn limit(&self) -> usize {
         self.levels().map(Self::own).fold(usize::MAX, usize::min)
+    }
+
+    /// What could be granted now.
+    pub(crate) fn room(&self) -> usize {
+        self.levels().map(|level| level.own().saturating_sub(level.used.load(Relaxed))).fold(usize::MAX, usize::min)
+    }
+
+    pub(crate) fn spill_dir(&self) -> &Path {
+        match (&self.level, &self.parent) {
+            (Level::Node { spill_dir, .. }, _) => spill_dir,
+            (_, parent) => parent.as_ref().expect("every budget is under a node's").spill_dir(),
+        }
     }
 
     fn levels(&self) -> impl Iterator<Item = &Self> {
@@ -157,6 +171,10 @@ impl Charge {
     pub fn of(budget: &Arc<MemoryBudget>, bytes: usize) -> Result<Self> {
         let mut charge = Self::new(budget);
         charge.add(bytes).map(|()| charge)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn add(&mut self, bytes: usize) -> Result<()> {

@@ -177,7 +177,7 @@ pub fn from_arrow(
     let wanted: Vec<usize> = (0..columns.len()).filter(|&column| needed.contains(&columns[column])).collect();
     let layout = Layout::of_types(wanted.iter().map(|&column| columns[column]), slots)?;
     let source = ArrowSource { read, columns: wanted, layout: layout.clone() };
-    Ok(Pipeline { is_filtered: true, expands: true, ..Pipeline::new(source, layout, u64::MAX) })
+    Ok(Pipeline { is_filtered: true, expands: true, can_repeat: false, ..Pipeline::new(source, layout, u64::MAX) })
 }
 
 impl<Read: Fn(EmitArrow) -> Result<()> + Send + Sync> Source for ArrowSource<Read> {

@@ -107,6 +107,8 @@ pub struct Pipeline {
     pub expands: bool,
     /// Whether other nodes wait for rows from it, so that it may not stop early.
     pub must_finish: bool,
+    /// Whether it may be run again, after a run that was cut short.
+    pub can_repeat: bool,
 }
 
 impl Pipeline {
@@ -115,7 +117,7 @@ impl Pipeline {
     }
 
     pub fn of_feeds(feeds: Vec<Feed>, layout: Layout, max_rows: u64) -> Self {
-        Self { feeds, layout, max_rows, is_filtered: false, expands: false, must_finish: false }
+        Self { feeds, layout, max_rows, is_filtered: false, expands: false, must_finish: false, can_repeat: true }
     }
 
     /// `None` if nothing is known, as of a stock operator's rows.

@@ -48,15 +48,23 @@ impl Collector {
         }
     }
 
+    /// The batch is kept even if there is no memory for it.
     pub fn push(&mut self, place: usize, mut batch: Batch) -> Result<()> {
         let mut bytes = 0;
         for column in &mut batch.columns {
             bytes += column.memory_bytes() + self.hold_dictionary(column);
         }
-        self.charge.add(bytes)?;
         self.rows += batch.rows;
         self.batches.push((place, batch));
-        Ok(())
+        self.charge.add(bytes)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+
+    pub fn into_batches(self) -> impl Iterator<Item = Batch> {
+        self.batches.into_iter().map(|(_, batch)| batch)
     }
 
     /// Returns the bytes newly held.

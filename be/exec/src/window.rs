@@ -9,9 +9,11 @@ use staffa_common::{DataType, Result, Value};
 use crate::aggregate::aggregate_frames;
 use crate::execution::Execution;
 use crate::memory::Charge;
+use crate::pipeline::Pipeline;
 use crate::plan::{Aggregate, Bound, Frame, Ranking, Slot, Window, WindowFunction};
 use crate::relation::{Relation, join_pieces};
 use crate::sort::{RowOrder, grouping_keys, sorted_rows};
+use crate::top::Top;
 use crate::vector::{Shape, Vector};
 
 /// The rows that one row's function sees. Neither end ever moves back from one row to the next.
@@ -75,8 +77,20 @@ impl Partitions {
     }
 }
 
+/// The input's rows with the functions' columns, less those that the window's limit rules out.
+pub fn run(input: &Pipeline, window: &Window, slots: &SchemaRef, execution: &Arc<Execution>) -> Result<Pipeline> {
+    let relation = match window.limit.filter(|&(_, limit)| limit > 0 && !window.order.is_empty()) {
+        Some((ranking, limit)) => {
+            let (partition, order) = (window.partition.clone(), window.order.clone());
+            Top { partition, order, ranking, limit, bound: None }.collect(input, execution)?
+        }
+        None => Relation::collect(input, execution)?,
+    };
+    Ok(evaluate(relation, window, slots, execution)?.into_pipeline())
+}
+
 /// Sorts `relation` by the window and adds its functions' columns.
-pub fn evaluate(
+fn evaluate(
     mut relation: Relation,
     window: &Window,
     slots: &SchemaRef,

@@ -79,7 +79,7 @@ impl Node {
         let (addresses, info) = ports.describe(&options)?;
 
         let memory = options.memory_limit.unwrap_or_else(|| machine_memory() / 5 * 4);
-        let budget = MemoryBudget::for_node((memory / 100 * QUERY_PERCENT) as usize);
+        let budget = MemoryBudget::for_node((memory / 100 * QUERY_PERCENT) as usize, folders.temporary());
         let queries = tokio::runtime::Builder::new_multi_thread()
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::fragment::{Failure, Fragment, Message, Task};
 use super::mesh::lost;
-use super::packing::{Known, unpack};
+use crate::packing::{Known, unpack};
 use super::{encode, transport};
 use crate::arrays::to_record_batch;
 use crate::execution::{Execution, cancelled, wait};

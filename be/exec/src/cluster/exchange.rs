@@ -7,19 +7,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use staffa_common::partition::{bucket_hash, bucket_hash_bytes, bucket_hash_int};
-use staffa_common::{Result, Value};
+use staffa_common::Result;
 
 use super::Mesh;
 use super::fragment::Message;
 use super::outline::agree_on_shapes;
-use super::packing::{Known, MESSAGE_BYTES, pack, unpack};
+use crate::packing::{Known, MESSAGE_BYTES, pack, unpack};
 use crate::memory::Charge;
 use crate::pipeline::{Emit, Feed, Layout, Operator, Pipeline, Source};
 use crate::plan::{Route, Slot};
 use crate::scan::{KeySet, RuntimeFilter, RuntimeTest};
-use crate::simd::set_rows;
-use crate::vector::{Batch, Values, Vector};
+use crate::scatter::{hash_values, rows_by_owner};
+use crate::vector::{Batch, Vector};
 
 /// A larger filter costs more to send than it is likely to save.
 const MAX_SHARED_FILTER_BYTES: usize = 8 << 20;
@@ -66,7 +65,7 @@ pub fn exchange(mesh: &Arc<Mesh>, mut pipeline: Pipeline, route: &Route, needed:
     });
     pipeline.push(Scatter(exchange.clone()));
     pipeline.feeds.push(Feed::new(Rest(exchange)));
-    (pipeline.must_finish, pipeline.expands) = (true, true);
+    (pipeline.must_finish, pipeline.expands, pipeline.can_repeat) = (true, true, false);
     Ok(pipeline)
 }
 
@@ -129,43 +128,12 @@ impl Operator for Scatter {
 
 /// Hashes as a load does, so that rows can be sent to where a table's rows with the same keys lie.
 fn owners_of<'a>(keys: impl Iterator<Item = &'a Vector>, rows: usize, owners: &[usize]) -> Vec<u32> {
-    fn fold<T: Copy>(hashes: &mut [u64], values: &[T], hash: impl Fn(u64, T) -> u64) {
-        hashes.iter_mut().zip(values).for_each(|(own, &value)| *own = hash(*own, value));
-    }
-    let mut hashes = vec![0; rows];
-    for key in keys {
-        let nulls: Vec<_> = key.null_rows().map(|row| (row, bucket_hash(hashes[row], &Value::Null))).collect();
-        match &key.values {
-            Values::Int(values) => fold(&mut hashes, values, |hash, value| bucket_hash_int(hash, value.into())),
-            Values::Wide(values) => fold(&mut hashes, values, bucket_hash_int),
-            Values::Float(values) => fold(&mut hashes, values, |hash, value| {
-                bucket_hash(hash, &Value::Float(if value.is_nan() { f64::NAN } else { value }))
-            }),
-            Values::Text(codes, dictionary) => {
-                fold(&mut hashes, codes, |hash, code| {
-                    bucket_hash_bytes(hash, dictionary.values().value(code as usize))
-                });
-            }
-        }
-        nulls.into_iter().for_each(|(row, hash)| hashes[row] = hash);
-    }
+    let hashes = hash_values(0, keys, rows);
     let buckets = owners.len() as u64;
     match buckets.is_power_of_two() {
         true => hashes.iter().map(|hash| owners[(hash & (buckets - 1)) as usize] as u32).collect(),
         false => hashes.iter().map(|hash| owners[(hash % buckets) as usize] as u32).collect(),
     }
-}
-
-fn rows_by_owner(owners: &[u32], nodes: usize) -> Vec<Vec<u32>> {
-    /// Up to this many nodes, a vectorized pass for each beats one pass that branches.
-    const FEW_NODES: usize = 8;
-    if nodes <= FEW_NODES {
-        let rows_of = |node| set_rows(&Vec::from_iter(owners.iter().map(|&owner| u8::from(owner == node))));
-        return (0..nodes as u32).map(rows_of).collect();
-    }
-    let mut rows = vec![Vec::new(); nodes];
-    owners.iter().zip(0..).for_each(|(&owner, row)| rows[owner as usize].push(row));
-    rows
 }
 
 /// The rows that arrive after this node's own have run out.

@@ -10,7 +10,6 @@ mod exchange;
 mod fragment;
 mod mesh;
 mod outline;
-mod packing;
 mod transport;
 mod worker;
 

@@ -8,7 +8,7 @@ use staffa_common::Result;
 use staffa_segment::Dictionary;
 
 use super::Mesh;
-use super::packing::{Known, pack_dictionary, unpack_dictionary};
+use crate::packing::{Known, pack_dictionary, unpack_dictionary};
 use crate::pipeline::Pipeline;
 use crate::vector::{Kind, Shape};
 

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fragment::{Failure, Inquiry, Message, Task};
 use super::mesh::lost;
-use super::packing::{Known, MESSAGE_BYTES, pack};
+use crate::packing::{Known, MESSAGE_BYTES, pack};
 use super::transport::{self, Messages};
 use super::{Mesh, decode};
 use crate::compile::run_here;

@@ -17,7 +17,7 @@ use self::index::{JoinIndex, index_on_one_key};
 use crate::execution::Execution;
 use crate::expr::{Kernel, Scope};
 use crate::pipeline::{Emit, Feed, Layout, Operator, Pipeline, Source};
-use crate::plan::{Expr, Join, JoinKind, Keep, NullKeys, Slot, slots_of};
+use crate::plan::{Expr, JoinKind, Keep, NullKeys, Slot, slots_of};
 use crate::relation::Relation;
 use crate::simd::set_rows;
 use crate::vector::{Batch, Shape, Vector, gather};
@@ -43,21 +43,26 @@ struct Joiner {
     execution: Arc<Execution>,
 }
 
-/// `residual` is the join's own, with this run's constants in place.
+/// A [`crate::plan::Join`] without its inputs, and with this run's constants in place.
+#[derive(Clone)]
+pub struct Terms {
+    pub kind: JoinKind,
+    pub keys: Vec<(Slot, Slot)>,
+    pub nulls: NullKeys,
+    pub residual: Option<Expr>,
+}
+
 pub fn join(
     execution: &Arc<Execution>,
     slots: &SchemaRef,
-    plan: &Join,
-    mut residual: Option<Expr>,
+    Terms { kind, mut keys, nulls, mut residual }: Terms,
     build: Relation,
     mut probe: Pipeline,
     needed: &BTreeSet<Slot>,
 ) -> Result<Pipeline> {
-    let kind = plan.kind;
-    let build_keys: Vec<Slot> = plan.keys.iter().map(|&(_, slot)| slot).collect();
-    let mut keys = plan.keys.clone();
+    let build_keys: Vec<Slot> = keys.iter().map(|&(_, slot)| slot).collect();
     let on_one_key =
-        (plan.nulls == NullKeys::NeverMatch).then(|| index_on_one_key(&build, &build_keys, execution)).transpose()?;
+        (nulls == NullKeys::NeverMatch).then(|| index_on_one_key(&build, &build_keys, execution)).transpose()?;
     let index = match on_one_key.flatten() {
         Some((key, index)) => {
             let column = |slot: Slot| Arc::new(Column::new(slots.field(slot).name(), slot));
@@ -68,7 +73,7 @@ pub fn join(
                 conjunction_opt(std::mem::replace(&mut keys, vec![indexed]).into_iter().map(equal).chain(residual));
             index
         }
-        None => JoinIndex::new(&build, &build_keys, plan.nulls == NullKeys::MatchEachOther, execution)?,
+        None => JoinIndex::new(&build, &build_keys, nulls == NullKeys::MatchEachOther, execution)?,
     };
     let locate = |slot: Slot| match probe.layout.find(slot) {
         Some(position) => (Origin::Probe(position), probe.layout.0[position].1.clone()),
@@ -93,7 +98,7 @@ pub fn join(
     probe.expands |= kind.pairs && index.max_matches > 1;
     let joiner = Arc::new(Joiner {
         kind,
-        nulls: plan.nulls,
+        nulls,
         probe_keys: probe.layout.positions(keys.iter().map(|&(slot, _)| slot)),
         build_matched: (0..tracked_rows).map(|_| AtomicU8::new(0)).collect(),
         build_has_null_key: build_keys.iter().any(|&slot| build.layout.shape(slot).nullable),
