@@ -8,7 +8,12 @@ use rand::{Rng, SeedableRng};
 use crate::http::{assert_status, load};
 use crate::server::{Server, Shape, in_each_shape};
 
-in_each_shape!(streams_delete_filter_and_follow_paths, partial_and_conditional_updates_agree_with_a_model);
+in_each_shape!(
+    streams_delete_filter_and_follow_paths,
+    partial_and_conditional_updates_agree_with_a_model,
+    an_update_event_applies_whole_or_not_at_all,
+    a_delete_that_cannot_apply_is_a_bad_row
+);
 
 fn streams_delete_filter_and_follow_paths(shape: Shape) {
     let (server, mut client) = Server::with_database(shape);
@@ -101,5 +106,47 @@ fn partial_and_conditional_updates_agree_with_a_model(shape: Shape) {
         assert_eq!(client.lines("SELECT * FROM t ORDER BY id"), expected, "step {step}");
         let total = model.values().map(|row| row[1]).sum::<i64>();
         assert_eq!(client.lines("SELECT ifnull(sum(b), 0) FROM t"), [total.to_string()], "step {step}");
+    }
+}
+
+fn an_update_event_applies_whole_or_not_at_all(shape: Shape) {
+    const ROWS: &str = "SELECT * FROM t ORDER BY id";
+    let (server, mut client) = Server::with_database(shape);
+    client.run("CREATE TABLE t (id INT NOT NULL, name VARCHAR(5)) PRIMARY KEY (id)");
+    let debezium = r#"{"op": "u", "before": {"id": 1, "name": "ok"}, "after": {"id": 9, "name": "too long"}}
+        {"op": "u", "before": {"id": 2, "name": "too long"}, "after": {"id": 2, "name": "new"}}
+        {"op": "d", "before": {"id": 3, "name": "too long"}}
+        {"op": "u", "before": {"id": "x", "name": "ok"}, "after": {"id": 4, "name": "new"}}"#;
+    let canal = r#"{"type": "UPDATE", "old": [{"id": 1, "name": "ok"}, {"name": "too long"}, {"id": "x"}],
+        "data": [{"id": 9, "name": "too long"}, {"id": 2, "name": "new"}, {"id": 4, "name": "new"}]}
+        {"type": "DELETE", "data": [{"id": 3, "name": "too long"}]}"#;
+    for (envelope, body) in [("envelope: debezium", debezium), ("envelope: canal", canal)] {
+        client.run("TRUNCATE TABLE t; INSERT INTO t VALUES (1, 'ok'), (2, 'ok'), (3, 'ok')");
+        let reply = load(server.ports, &["format: json", envelope, "max_filter_ratio: 1"], body);
+        assert!(reply["Status"] == "Success" && reply["NumberFilteredRows"] == 1, "{reply}");
+        assert_eq!(client.lines(ROWS), ["1 ok", "2 new", "4 new"], "{envelope}");
+        assert_eq!(client.lines("REPLAY REJECTED ROWS INTO t"), ["0 1 0"]);
+        assert_eq!(client.lines(ROWS), ["1 ok", "2 new", "4 new"], "{envelope}");
+        client.run("UPDATE _system.rejected_rows SET raw = replace(CAST(raw AS STRING), 'too long', 'fits')");
+        assert_eq!(client.lines("REPLAY REJECTED ROWS INTO t"), ["2 0 0"]);
+        assert_eq!(client.lines(ROWS), ["2 new", "4 new", "9 fits"], "{envelope}");
+    }
+    assert_status(
+        &load(server.ports, &["columns: id, name, __op", "where: name <> ''"], "2\ttoo long\t1"),
+        "Fail",
+        "column `name`",
+    );
+    assert_status(&load(server.ports, &["columns: id, name, __op"], "2\ttoo long\t1"), "Success", "OK");
+    assert_eq!(client.lines(ROWS), ["4 new", "9 fits"]);
+}
+
+fn a_delete_that_cannot_apply_is_a_bad_row(shape: Shape) {
+    let (server, mut client) = Server::with_database(shape);
+    for (key, condition) in [("DUPLICATE", ""), ("PRIMARY", "merge_condition: n")] {
+        client.run(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id INT NOT NULL, n INT) {key} KEY (id)"));
+        let (headers, body) = (["columns: id, n, __op", condition, "max_filter_ratio: 1"], "1\t1\t0\n1\t2\t1");
+        assert_status(&load(server.ports, &headers[..2], body), "Fail", "line 2: a d");
+        assert_eq!(load(server.ports, &headers, body)["NumberFilteredRows"], 1);
+        assert_eq!(client.lines("SELECT * FROM t"), ["1 1"]);
     }
 }

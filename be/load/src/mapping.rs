@@ -40,6 +40,8 @@ pub(crate) struct Mapping {
     sources: Vec<Source>,
     selects: Option<Computation>,
     deletes: Option<Computation>,
+    /// The fields, and after them the assignments, whose faults do not count in a row that deletes.
+    spared: BTreeSet<usize>,
     is_partial: bool,
     pub local_now_micros: i64,
     pub strict: bool,
@@ -122,7 +124,8 @@ impl Mapping {
         let mut needed: Vec<usize> = sources.iter().filter_map(of_column).collect();
         needed.extend(Vec::from_iter(read.range(..fields.len()).filter(|field| !needed.contains(field))));
         let ReadOptions { strict, zone, is_partial, .. } = *options;
-        Ok(Self {
+        let mut mapping = Self {
+            spared: BTreeSet::new(),
             table,
             selects,
             deletes,
@@ -135,7 +138,34 @@ impl Mapping {
             local_now_micros,
             strict,
             zone,
-        })
+        };
+        if may_delete && mapping.table.model != KeyModel::Duplicate {
+            mapping.spared = mapping.needless_to_deletes();
+        }
+        Ok(mapping)
+    }
+
+    /// The fields and assignments that lead to no key, sequence column, sign or condition.
+    fn needless_to_deletes(&self) -> BTreeSet<usize> {
+        let (width, fields) = (self.table.columns.len(), self.fields.len());
+        let tested: BTreeSet<usize> =
+            self.selects.iter().chain(&self.deletes).flat_map(|own| own.reads.iter().copied()).collect();
+        let mut needed: BTreeSet<usize> = tested.range(width..).map(|place| place - width).collect();
+        for (column, source) in self.sources.iter().enumerate() {
+            if column >= width || tested.contains(&column) || !is_value(&self.table, &self.table.columns[column]) {
+                needed.extend(match source {
+                    Source::Field(field) => Some(*field),
+                    Source::Computed(place) => Some(fields + place),
+                    Source::Default(_) => None,
+                });
+            }
+        }
+        for (place, (computation, _)) in self.computations.iter().enumerate().rev() {
+            if needed.contains(&(fields + place)) {
+                needed.extend(computation.reads.iter().copied());
+            }
+        }
+        (0..fields + self.computations.len()).filter(|place| !needed.contains(place)).collect()
     }
 
     /// `read` converts one field to the type that it has in `fields`.
@@ -147,19 +177,23 @@ impl Mapping {
         let rows = verdicts.rows();
         let mut fields = vec![Arc::new(NullArray::new(rows)) as ArrayRef; self.fields.len()];
         for &field in &self.needed {
+            verdicts.spares_deletes = self.spared.contains(&field);
             fields[field] = read(field, &mut verdicts)?;
         }
         for (computation, column) in &self.computations {
+            verdicts.spares_deletes = self.spared.contains(&fields.len());
             fields.push(computation.run(&fields, column, &mut verdicts)?);
         }
         let array = |(source, column): (&Source, &Column)| match source {
             Source::Field(field) => Ok(fields[*field].clone()),
             Source::Computed(place) => {
+                verdicts.spares_deletes = self.spared.contains(&(self.fields.len() + place));
                 assign(&without_blanks(&fields[self.fields.len() + place], column)?, column, self.zone, &mut verdicts)
             }
             Source::Default(value) => Ok(value.repeat(column.data_type, rows)),
         };
         let mut arrays: Vec<_> = self.sources.iter().zip(&self.schema.columns).map(array).collect::<Result<_>>()?;
+        verdicts.spares_deletes = false;
         let signs = arrays.split_off(self.table.columns.len());
         let finished = [&arrays[..], &fields].concat();
         let holds = |name, condition: &Computation, verdicts: &mut Verdicts| {
@@ -167,11 +201,14 @@ impl Mapping {
             condition.run(&finished, &column, verdicts).map(|flags| true_rows(&flags))
         };
         let selected = self.selects.as_ref().map(|own| holds("where", own, &mut verdicts)).transpose()?;
-        let unselected = selected.map_or(0, |selected| verdicts.select(&selected));
+        let mut unselected = selected.as_ref().map_or(0, |selected| verdicts.select(selected));
         let mut deletes = signed_deletes(&signs, &mut verdicts);
         if let Some(condition) = &self.deletes {
             deletes = &deletes | &holds("delete", condition, &mut verdicts)?;
         }
+        verdicts.settle(&deletes);
+        // Again, for the deletes that were in doubt.
+        unselected += selected.as_ref().map_or(0, |selected| verdicts.select(selected));
         for ((column, array), source) in self.table.columns.iter().zip(&arrays).zip(&self.sources) {
             let (is_value, is_kept) =
                 (is_value(&self.table, column), self.is_partial && matches!(source, Source::Default(_)));

@@ -15,6 +15,14 @@ use crate::rows::Verdicts;
 pub const STARROCKS_OPERATION: &str = "__op";
 pub const DORIS_DELETE_SIGN: &str = "__DORIS_DELETE_SIGN__";
 
+/// Ends the JSON object that deletes an update's old row. It holds only if the new row, which comes next, is not bad.
+/// The mark is in the text so that the two, once rejected, are replayed as a pair.
+pub(crate) const OLD_ROW_END: &str = r#","__old_row":true}"#;
+
+pub(crate) fn is_old_row(text: &[u8]) -> bool {
+    text.trim_ascii_end().ends_with(OLD_ROW_END.as_bytes())
+}
+
 /// Any load may fill these beside its table's columns. In both, 1 deletes.
 pub(crate) static SIGNS: LazyLock<[Column; 2]> = LazyLock::new(|| {
     let sign = |name, data_type| Column {

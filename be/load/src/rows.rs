@@ -1,5 +1,6 @@
 //! Typed rows, and the account of those that were left out.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,13 +11,14 @@ use staffa_common::Result;
 use staffa_common::schema::Column;
 
 use crate::cells::Cell;
+use crate::operations::is_old_row;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
     /// A line of text or a row of typed data, counted from 1; or a message, counted from 0.
     pub place: u64,
     pub message: String,
-    /// The row as it was sent, if it was text.
+    /// The row as it was sent, if it was text. The new row of an update comes after its old one.
     pub text: Option<Vec<u8>>,
     /// Whether `text` is rather what should have held rows: a message, an envelope, or an object above `json_root`.
     pub is_outer: bool,
@@ -80,8 +82,7 @@ impl Rows {
     pub fn reject(&mut self, reasons: &[(usize, String)]) -> Result<()> {
         let mut kept = vec![true; self.batch.num_rows()];
         for (row, reason) in reasons {
-            kept[*row] = false;
-            self.rejections.0.push(self.places.rejection(*row, format_args!(": {reason}")));
+            self.rejections.0.push(self.places.reject(*row, format_args!(": {reason}"), &mut kept));
         }
         self.keep(kept)
     }
@@ -91,6 +92,8 @@ impl Rows {
             let mut kept = kept.iter();
             values.retain(|_| kept.next() == Some(&true));
         }
+        // A bad old row was never loaded. Listed alone, its replay would delete the new one.
+        self.rejections.0.retain(|own| own.is_outer || !own.text.as_deref().is_some_and(is_old_row));
         if kept.contains(&false) {
             retain(&mut self.places.numbers, &kept);
             retain(&mut self.places.spans, &kept);
@@ -116,8 +119,23 @@ pub(crate) struct Places {
 }
 
 impl Places {
-    fn rejection(&self, row: usize, fault: fmt::Arguments) -> Rejection {
-        let (place, text) = (self.numbers[row], self.spans.get(row).map(|span| self.text[span.range()].to_vec()));
+    fn is_old(&self, row: usize) -> bool {
+        self.spans.get(row).is_some_and(|span| is_old_row(&self.text[span.range()]))
+    }
+
+    /// The row before, if the two are the halves of one update.
+    fn old_row_of(&self, row: usize) -> Option<usize> {
+        let old = row.checked_sub(1).filter(|&old| self.is_old(old))?;
+        let gap = self.text.get(self.spans[old].range().end..self.spans.get(row)?.range().start)?;
+        gap.trim_ascii().is_empty().then_some(old)
+    }
+
+    /// Takes the row out of `kept`, and its old row with it.
+    fn reject(&self, row: usize, fault: fmt::Arguments, kept: &mut [bool]) -> Rejection {
+        let (place, first) = (self.numbers[row], self.old_row_of(row).unwrap_or(row));
+        kept[first..=row].fill(false);
+        let text =
+            self.spans.get(row).map(|span| self.text[self.spans[first].range().start..span.range().end].to_vec());
         Rejection { place, message: format!("{} {place}{fault}", self.unit), text, is_outer: false }
     }
 }
@@ -129,12 +147,17 @@ pub(crate) struct Verdicts {
     kept: Vec<bool>,
     nulled: Vec<bool>,
     rejections: Rejections,
+    /// Whether a delete can do without what is being converted now.
+    pub spares_deletes: bool,
+    /// By row, the first fault that counts unless the row turns out to delete.
+    doubts: BTreeMap<usize, String>,
 }
 
 impl Verdicts {
     pub fn new(places: Places, rejections: Rejections, strict: bool) -> Self {
         let rows = places.numbers.len();
-        Self { places, strict, kept: vec![true; rows], nulled: vec![false; rows], rejections }
+        let (kept, nulled) = (vec![true; rows], vec![false; rows]);
+        Self { places, strict, kept, nulled, rejections, spares_deletes: false, doubts: BTreeMap::new() }
     }
 
     pub fn rows(&self) -> usize {
@@ -149,16 +172,34 @@ impl Verdicts {
 
     #[cold]
     pub fn reject(&mut self, row: usize, column: &Column, reason: impl FnOnce() -> String) {
-        if std::mem::take(&mut self.kept[row]) {
-            self.rejections
-                .0
-                .push(self.places.rejection(row, format_args!(", column `{}`: {}", column.name, reason())));
+        let fault = || format!(", column `{}`: {}", column.name, reason());
+        if self.spares_deletes {
+            self.doubts.entry(row).or_insert_with(fault);
+        } else if self.kept[row] {
+            self.rejections.0.push(self.places.reject(row, format_args!("{}", fault()), &mut self.kept));
         }
     }
 
-    /// Leaves out the rows that are not `selected`, unless they are bad already. Gives how many.
+    /// Ends the doubts, now that it is known which rows delete.
+    pub fn settle(&mut self, deletes: &BooleanBuffer) {
+        for (row, fault) in std::mem::take(&mut self.doubts) {
+            if self.kept[row] && !deletes.value(row) {
+                self.rejections.0.push(self.places.reject(row, format_args!("{fault}"), &mut self.kept));
+            }
+        }
+        for row in deletes.set_indices() {
+            self.nulled[row] = false;
+            // Its new row could not even be split.
+            if self.places.is_old(row) && self.places.old_row_of(row + 1).is_none() {
+                self.kept[row] = false;
+            }
+        }
+    }
+
+    /// Leaves out the rows that are not `selected`, unless they are bad already or in doubt. Gives how many.
     pub fn select(&mut self, selected: &BooleanBuffer) -> u64 {
-        (!selected).set_indices().filter(|&row| std::mem::take(&mut self.kept[row])).count() as u64
+        let leaves = |row: &usize| !self.doubts.contains_key(row) && std::mem::take(&mut self.kept[*row]);
+        (!selected).set_indices().filter(leaves).count() as u64
     }
 
     pub fn refuse_nulls(&mut self, column: &Column, array: &ArrayRef, is_exempt: impl Fn(usize) -> bool) {

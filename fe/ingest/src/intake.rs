@@ -17,6 +17,8 @@ use crate::{Ingest, LoadRequest, Parsed};
 
 const MAX_LISTED_ROWS: usize = 1000;
 const MAX_LISTED_BYTES: usize = 1024;
+/// How often a load that is taking a body looks whether it was aborted. A small load ends before it first looks.
+const ABORT_PERIOD: Duration = Duration::from_secs(1);
 
 /// What became of the rows of some bodies.
 #[derive(Clone, Default)]
@@ -82,6 +84,12 @@ impl LoadRequest {
     /// Writes the good rows. Gives the others, in order.
     pub async fn write(&self, transaction: &mut Transaction, mut rows: Rows) -> Result<(RowCounts, Vec<Rejection>)> {
         let load = transaction.load(&self.table, self.load.clone())?;
+        if let Some(deletes) = &rows.deletes
+            && let Err(error) = load.check_takes_deletes()
+        {
+            let reasons: Vec<_> = deletes.set_indices().map(|row| (row, error.message.clone())).collect();
+            rows.reject(&reasons)?;
+        }
         rows.reject(&load.misplaced(&rows.batch)?)?;
         let (loaded, rejected) = (rows.batch.num_rows() as u64, rows.rejections.0.len() as u64);
         let counts = RowCounts { loaded, rejected, unselected: rows.unselected, nulled: rows.nulled_rows(), bytes: 0 };
@@ -100,6 +108,11 @@ impl Intake {
         self.transaction.label()
     }
 
+    /// Whether the catalog has ended it, as when it was cancelled.
+    pub fn has_ended(&self) -> bool {
+        self.ingest.catalog.current().has_ended(self.txn())
+    }
+
     /// After a failure, the intake can only be dropped.
     pub async fn write(
         &mut self,
@@ -111,7 +124,15 @@ impl Intake {
         self.record.update(|record| {
             record.tables.extend((!record.tables.contains(&request.table_name)).then(|| request.table_name.clone()));
         });
-        let mut bytes = 0;
+        let (ingest, txn, mut bytes) = (self.ingest.clone(), self.txn(), 0);
+        let aborted = async {
+            loop {
+                tokio::time::sleep(ABORT_PERIOD).await;
+                if ingest.catalog.current().has_ended(txn) {
+                    break Error::new(ErrorKind::Conflict, format!("transaction {txn} was aborted"));
+                }
+            }
+        };
         let write = async {
             self.transaction.load(&request.table, request.load.clone())?;
             let (parser, parsed) = Parsed::of_body(request)?;
@@ -120,6 +141,7 @@ impl Intake {
         let outcome = tokio::select! {
             outcome = write => outcome,
             error = late => Err(error),
+            error = aborted => Err(error),
         };
         tally.counts.bytes = bytes;
         self.record.update(|record| {

@@ -1,6 +1,7 @@
 //! Decides what a load's label allows. A label commits at most once, so a client may retry for ever.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -65,9 +66,10 @@ pub(crate) struct Labels {
     running: Mutex<HashMap<(DatabaseId, String), TxnId>>,
 }
 
-/// A running load's hold on its label.
+/// A running load's hold on its label. It lapses when the catalog ends the transaction.
 pub(crate) struct Claim {
     labels: Arc<Labels>,
+    txn: TxnId,
     pub database: DatabaseId,
     pub label: String,
     pub is_generated: bool,
@@ -91,6 +93,7 @@ impl Labels {
         if let Some(txn) = self.catalog.snapshot().await?.prepared_under(database, label) {
             return Ok(LabelState::Prepared(txn));
         }
+        let running = running.filter(|&txn| self.is_live(txn));
         let committed = self.committed(database, label, running.is_some()).await?;
         Ok(committed.map(LabelState::Committed).or(running.map(LabelState::Running)).unwrap_or(LabelState::Unknown))
     }
@@ -104,12 +107,18 @@ impl Labels {
         let is_generated = label.is_none();
         let label = label.unwrap_or_else(|| format!("{}{txn}", self.generated_prefix));
         check_spelling(&label)?;
-        let mut holder = *self.running.lock().entry((database, label.clone())).or_insert(txn);
+        let mut holder = *self
+            .running
+            .lock()
+            .entry((database, label.clone()))
+            .and_modify(|holder| *holder = if self.is_live(*holder) { *holder } else { txn })
+            .or_insert(txn);
         let claim =
-            (holder == txn).then(|| Claim { labels: self.clone(), database, label: label.clone(), is_generated });
+            (holder == txn).then(|| Claim { labels: self.clone(), txn, database, label: label.clone(), is_generated });
         if !is_generated {
             // Of two loads that see each other, the one with the lower id goes on. At most one of them can commit.
-            holder = self.catalog.running_elsewhere(database, &label).await.map_or(holder, |other| other.min(holder));
+            let other = self.catalog.running_elsewhere(database, &label).await.filter(|&other| self.is_live(other));
+            holder = other.map_or(holder, |other| other.min(holder));
             if let Some(txn) = self.committed(database, &label, holder != txn).await? {
                 return Err(BeginError::Finished { label, txn });
             }
@@ -121,7 +130,12 @@ impl Labels {
     }
 
     fn running_here(&self, database: DatabaseId, label: String) -> Option<TxnId> {
-        self.running.lock().get(&(database, label)).copied()
+        let holder = self.running.lock().get(&(database, label)).copied();
+        holder.filter(|&txn| self.is_live(txn))
+    }
+
+    fn is_live(&self, txn: TxnId) -> bool {
+        !self.catalog.current().has_ended(txn)
     }
 
     async fn committed(&self, database: DatabaseId, label: &str, is_running: bool) -> Result<Option<TxnId>> {
@@ -145,7 +159,12 @@ impl Labels {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.labels.running.lock().remove(&(self.database, std::mem::take(&mut self.label)));
+        let mut running = self.labels.running.lock();
+        if let Entry::Occupied(held) = running.entry((self.database, std::mem::take(&mut self.label)))
+            && *held.get() == self.txn
+        {
+            held.remove();
+        }
     }
 }
 

@@ -93,6 +93,17 @@ impl Load {
         self.router.misplaced(&self.shaped(rows, None)?)
     }
 
+    /// Fails as writing a row that deletes its key would.
+    pub fn check_takes_deletes(&self) -> Result<()> {
+        if self.options.rule.as_ref().is_some_and(|rule| rule.condition.is_some()) {
+            Err(Error::unsupported("a delete in a load with merge_condition"))
+        } else if self.table.definition.schema.model == KeyModel::Duplicate {
+            Err(Error::invalid("a duplicate key table has no key to delete by"))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Adds whole rows, already checked for length and NULL. Waits while too much is in memory.
     pub async fn write(&mut self, rows: RecordBatch) -> Result<()> {
         self.write_changes(rows, None).await
@@ -164,8 +175,8 @@ impl Load {
         let (schema, count) = (&self.table.definition.schema, rows.num_rows());
         let (mut columns, deleted): (Vec<ArrayRef>, _) =
             (rows.columns().to_vec(), deletes.map_or(0, BooleanBuffer::count_set_bits));
-        if deleted > 0 && self.options.rule.as_ref().is_some_and(|rule| rule.condition.is_some()) {
-            return Err(Error::unsupported("a delete in a load with merge_condition"));
+        if deleted > 0 {
+            self.check_takes_deletes()?;
         }
         if schema.model != KeyModel::Duplicate {
             let flags = BooleanArray::new(deletes.cloned().unwrap_or_else(|| BooleanBuffer::new_unset(count)), None);
@@ -175,8 +186,6 @@ impl Load {
                 }
             }
             columns.push(Arc::new(flags));
-        } else if deleted > 0 {
-            return Err(Error::invalid("a duplicate key table has no key to delete by"));
         }
         RecordBatch::try_new(self.shape.clone(), columns).map_err(Error::internal)
     }

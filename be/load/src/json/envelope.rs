@@ -12,7 +12,7 @@ use staffa_common::{DataType, Error, Result, Value};
 
 use crate::cells::show;
 use crate::chunks::Chunk;
-use crate::operations::STARROCKS_OPERATION;
+use crate::operations::{OLD_ROW_END, STARROCKS_OPERATION};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EnvelopeKind {
@@ -77,8 +77,16 @@ struct CanalEvent<'a> {
     old: Option<Vec<Members<'a>>>,
 }
 
-/// Rows with whether each deletes. `None` for an event of another table.
-type Changes<'a> = Option<Vec<(Row<'a>, bool)>>;
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Write,
+    Delete,
+    /// The first half of an update.
+    DeleteOld,
+}
+
+/// `None` for an event of another table.
+type Changes<'a> = Option<Vec<(Row<'a>, Action)>>;
 
 impl Envelope {
     /// Puts rows in the place of the chunk's objects. Gives how many events were of other tables.
@@ -89,10 +97,11 @@ impl Envelope {
             match if self.kind == EnvelopeKind::Canal { self.canal(event) } else { self.debezium(event) } {
                 Ok(None) => other_tables += 1,
                 Ok(Some(changes)) => {
-                    for (row, deletes) in changes {
+                    for (row, action) in changes {
                         let start = text.len();
-                        write_row(&row, deletes, &mut text).expect("writing to memory cannot fail");
+                        write_row(&row, action, &mut text).expect("writing to memory cannot fail");
                         chunk.cut.objects.push((start..text.len(), line));
+                        text.push(b'\n');
                     }
                 }
                 Err(error) => {
@@ -128,7 +137,13 @@ impl Envelope {
             let images = schema.iter().flat_map(|schema| &schema.fields).filter(|image| image.field == name);
             for column in images.flat_map(|image| &image.fields) {
                 if let Some(value) = row.get_mut(&column.field).filter(|value| value.get() != "null") {
-                    let plain = column.plain(value).map_err(|error| error.at(format_args!("`{}`", column.field)))?;
+                    let plain = match column.plain(value) {
+                        // It fits no date or number, which matters only if the delete needs the column.
+                        Err(error) if name == "before" => {
+                            Some(serde_json::value::to_raw_value(&error.message).map_err(Error::invalid)?)
+                        }
+                        plain => plain.map_err(|error| error.at(format_args!("`{}`", column.field)))?,
+                    };
                     plain.into_iter().for_each(|plain| *value = Cow::Owned(plain));
                 }
             }
@@ -136,10 +151,10 @@ impl Envelope {
         };
         Ok(Some(match event.op.as_deref() {
             Some("u") if self.deletes_old_rows && event.before.is_some() => {
-                vec![(image(event.before, "before")?, true), (image(event.after, "after")?, false)]
+                vec![(image(event.before, "before")?, Action::DeleteOld), (image(event.after, "after")?, Action::Write)]
             }
-            Some("c" | "r" | "u") => vec![(image(event.after, "after")?, false)],
-            Some("d") => vec![(image(event.before, "before")?, true)],
+            Some("c" | "r" | "u") => vec![(image(event.after, "after")?, Action::Write)],
+            Some("d") => vec![(image(event.before, "before")?, Action::Delete)],
             Some(other) => return Err(Error::unsupported(format!("the operation {}", show(other.as_bytes())))),
             None => return Err(Error::invalid("`op` is missing")),
         }))
@@ -164,9 +179,9 @@ impl Envelope {
             }
             // It has only the columns that changed.
             if let Some(old) = olds.next().filter(|_| kind == "UPDATE" && self.deletes_old_rows) {
-                changes.push((row.clone().into_iter().chain(row_of(old)).collect(), true));
+                changes.push((row.clone().into_iter().chain(row_of(old)).collect(), Action::DeleteOld));
             }
-            changes.push((row, kind == "DELETE"));
+            changes.push((row, if kind == "DELETE" { Action::Delete } else { Action::Write }));
         }
         Ok(Some(changes))
     }
@@ -223,8 +238,10 @@ fn row_of(members: Members<'_>) -> Row<'_> {
     members.into_iter().map(|(name, value)| (name, Cow::Borrowed(value))).collect()
 }
 
-fn write_row(row: &Row, deletes: bool, text: &mut Vec<u8>) -> std::io::Result<()> {
+fn write_row(row: &Row, action: Action, text: &mut Vec<u8>) -> std::io::Result<()> {
     serde_json::to_writer(&mut *text, row)?;
     text.pop();
-    write!(text, "{}\"{STARROCKS_OPERATION}\":{}}}", if row.is_empty() { "" } else { "," }, u8::from(deletes))
+    let comma = if row.is_empty() { "" } else { "," };
+    let end = if action == Action::DeleteOld { OLD_ROW_END } else { "}" };
+    write!(text, "{comma}\"{STARROCKS_OPERATION}\":{}{end}", u8::from(action != Action::Write))
 }

@@ -80,7 +80,7 @@ impl Keys {
             if is_lower_case { self.by_lower_case.get(key) } else { self.by_lower_case.get(&key.to_lowercase()) };
         let mut column = known.copied();
         if column.is_none() {
-            refuse_operation(key)?;
+            refuse_operation(key).map_err(|error| Error::new(ErrorKind::BadValue, error.message))?;
             if self.open {
                 if self.names.len() == MAX_FIELDS {
                     return Err(Error::new(

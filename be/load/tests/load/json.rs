@@ -62,13 +62,14 @@ fn a_json_column_holds_the_value_as_written() {
 #[test]
 fn a_bad_object_is_one_bad_row() {
     let deep = format!(r#"{{"name":{}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
-    let cases: [(&[u8], &str); 9] = [
+    let cases: [(&[u8], &str); 10] = [
         (br#"{"id":"x"}"#, "line 3, column `id`: value 'x' is not a valid INT"),
         (br#"{"id":1.5}"#, "line 3, column `id`: value '1.5' has a fraction"),
         (br#"{"id":01}"#, "line 3: invalid JSON"),
         (br#"{"id":1,}"#, "line 3: invalid JSON"),
         (br#"{"name":"\ud800"}"#, "line 3: invalid JSON"),
         (br#"{"id":1,"ID":2}"#, "line 3: the key 'ID' repeats"),
+        (br#"{"id":1,"__DORIS_SEQUENCE_COL__":1}"#, "line 3: the load column __DORIS_SEQUENCE_COL__ is not supported"),
         (br#"{"other":1}"#, "line 3: no key names a column"),
         (b"{\"name\":\"\xff\"}", "line 3: the text is not valid UTF-8"),
         (deep.as_bytes(), "line 3: values nest over 100 deep"),
@@ -90,7 +91,6 @@ fn broken_structure_fails_the_load() {
         ("[{\"id\":1},]", "expected an object after the comma"),
         ("[{\"id\":1} {\"id\":2}]", "expected ',' or ']'"),
         ("[1,2]", "expected an object but found '1,2]'"),
-        ("{\"id\":1,\"__DORIS_SEQUENCE_COL__\":1}", "line 1: the load column __DORIS_SEQUENCE_COL__ is not supported"),
     ];
     for (body, message) in cases {
         assert_mentions(&failure(body, &id_and_name(), json()), message);

@@ -180,7 +180,9 @@ impl Call {
         memory.transactions.0.lock().insert(key.clone(), slot.clone());
         tokio::spawn(async move {
             let has_ended = |open: &mut Option<Open>| {
-                open.take_if(|open| open.deadline <= Instant::now() || open.used.elapsed() >= idle_limit);
+                open.take_if(|open| {
+                    open.deadline <= Instant::now() || open.used.elapsed() >= idle_limit || open.intake.has_ended()
+                });
                 open.is_none()
             };
             while !slot.try_lock().is_ok_and(|mut open| has_ended(&mut open)) {
