@@ -1,10 +1,15 @@
 //! Transactions over HTTP, in both dialects, and over MySQL.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use mysql_async::consts::StatusFlags;
 use serde_json::Value;
 
+use crate::client::Client;
 use crate::http::{assert_status, call, load};
 use crate::node::Ports;
-use crate::process::wait_for;
+use crate::process::{PATIENCE, wait_for};
 use crate::server::{Server, Shape, in_each_shape};
 
 in_each_shape!(
@@ -12,6 +17,9 @@ in_each_shape!(
     doris_loads_commit_in_two_phases,
     statements_commit_together,
     updates_in_transactions_are_not_lost,
+    an_insert_from_its_own_table_loses_no_update,
+    a_session_tells_what_it_can_still_undo,
+    a_cancelled_load_ends_though_its_client_has_stalled,
     small_inserts_share_commits_and_fail_alone
 );
 
@@ -185,6 +193,65 @@ fn updates_in_transactions_are_not_lost(shape: Shape) {
         client.run("ROLLBACK");
     }
     assert_eq!(client.lines("SELECT sum(balance), (SELECT sum(n) FROM log) FROM account"), ["301 7"]);
+}
+
+fn an_insert_from_its_own_table_loses_no_update(shape: Shape) {
+    let (server, mut client) = Server::with_database(shape);
+    let mut other = server.frontends[0].ports.client_in("test");
+    client.run("CREATE TABLE t (id INT, v INT, PRIMARY KEY (id)); INSERT INTO t VALUES (1, 0)");
+    for rows in ["SELECT id, v + 1 FROM t", "VALUES (1, (SELECT max(v) + 1 FROM t))"] {
+        client.run(&format!("BEGIN; INSERT INTO t {rows}"));
+        other.run(&format!("BEGIN; INSERT INTO t {rows}; COMMIT"));
+        client.run("COMMIT");
+    }
+    assert_eq!(client.lines("SELECT v FROM t"), ["4"]);
+}
+
+fn is_in_transaction_after(client: &mut Client, sql: &str) -> bool {
+    client.run(sql);
+    let status = client.driver(async |connection| Ok(connection.last_ok_packet().map(|ok| ok.status_flags())));
+    status.unwrap().unwrap().contains(StatusFlags::SERVER_STATUS_IN_TRANS)
+}
+
+fn a_session_tells_what_it_can_still_undo(shape: Shape) {
+    const INSERT: &str = "INSERT INTO t VALUES (1)";
+    let (_server, mut client) = Server::with_database(shape);
+    client.run("CREATE TABLE t (n INT)");
+    let steps = [
+        (INSERT, false),
+        ("BEGIN", true),
+        (INSERT, true),
+        ("COMMIT", false),
+        ("SET autocommit = 0", false),
+        (INSERT, true),
+        ("COMMIT", false),
+        ("ROLLBACK", false),
+        (INSERT, true),
+    ];
+    for (sql, expected) in steps {
+        assert_eq!(is_in_transaction_after(&mut client, sql), expected, "{sql}");
+    }
+    assert!(client.error("ROLLBACK").message.contains("undid nothing"));
+    client.run("ROLLBACK; START TRANSACTION READ ONLY");
+    assert!(client.error(INSERT).message.contains("READ ONLY"));
+    assert_eq!(client.lines("SELECT count(*) FROM t"), ["4"]);
+    client.run("COMMIT");
+}
+
+fn a_cancelled_load_ends_though_its_client_has_stalled(shape: Shape) {
+    let (server, mut client) = Server::with_database(shape);
+    client.run("CREATE TABLE t (n INT)");
+    let mut stalled = TcpStream::connect(("127.0.0.1", server.frontends[0].ports.http)).unwrap();
+    stalled.set_read_timeout(Some(PATIENCE)).unwrap();
+    let head = "PUT /api/test/t/_stream_load HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Basic cm9vdDo=\r\n";
+    write!(stalled, "{head}label: slow\r\nContent-Length: 100\r\n\r\n1\n").unwrap();
+    wait_for("the load to begin", || (state(server.ports, "slow") == "PREPARE").then_some(()));
+    assert_status(&call(server.ports, "POST /api/test/t/_cancel?label=slow", &[], ""), "OK", "Success");
+    assert_status(&load(server.ports, &["label: slow"], "2"), "Success", "OK");
+    let bytes = std::io::BufReader::new(stalled).bytes().map(Result::unwrap);
+    let reply: String = bytes.map(char::from).take_while(|&character| character != '}').collect();
+    assert!(reply.contains("was aborted"), "{reply}");
+    assert_eq!(client.lines("SELECT n FROM t"), ["2"]);
 }
 
 fn small_inserts_share_commits_and_fail_alone(shape: Shape) {

@@ -41,6 +41,10 @@ pub trait Session: Send {
     async fn reset(&mut self);
     /// The `autocommit` variable. It only shows in the status flags, and opens no transaction.
     fn autocommit(&self) -> bool;
+    /// Whether `COMMIT` or `ROLLBACK` has anything to say. Some drivers send neither otherwise.
+    fn is_in_transaction(&self) -> bool {
+        false
+    }
     /// Resolves when `KILL CONNECTION` names this session.
     fn killed(&self) -> BoxFuture<'static, ()>;
 }

@@ -32,7 +32,10 @@ const FETCH: u8 = Command::COM_STMT_FETCH as u8;
 const RESET_CONNECTION: u8 = Command::COM_RESET_CONNECTION as u8;
 
 pub fn status_of(session: &dyn Session) -> StatusFlags {
-    if session.autocommit() { StatusFlags::SERVER_STATUS_AUTOCOMMIT } else { StatusFlags::empty() }
+    let mut status = StatusFlags::empty();
+    status.set(StatusFlags::SERVER_STATUS_AUTOCOMMIT, session.autocommit());
+    status.set(StatusFlags::SERVER_STATUS_IN_TRANS, session.is_in_transaction());
+    status
 }
 
 pub struct Commands<'a> {

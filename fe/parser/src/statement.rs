@@ -74,7 +74,9 @@ pub enum Statement {
         connection: u32,
         query_only: bool,
     },
-    Begin,
+    Begin {
+        read_only: bool,
+    },
     Commit,
     Rollback,
 }

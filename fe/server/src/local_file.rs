@@ -24,6 +24,7 @@ pub async fn begin(
     frontend: &Frontend,
     context: QueryContext,
     running: Running,
+    note_commit: impl FnOnce() + Send + 'static,
 ) -> Result<Outcome> {
     Settings::check_known(properties, &[LOAD_SETTINGS, OWN_SETTINGS])?;
     let (ingest, database, mut properties) =
@@ -44,6 +45,7 @@ pub async fn begin(
             };
             intake.write(&request, parts.map(Ok), late, &mut tally).await?;
             intake.end(None, pending()).await?;
+            note_commit();
             let counts = tally.counts;
             let info = format!(
                 "Records: {}  Deleted: 0  Skipped: {}  Warnings: 0",

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Int64Array, RecordBatch, StringViewArray};
@@ -54,6 +55,7 @@ impl SessionFactory for Sessions {
             variables: Arc::new(Variables::new(&state)),
             user_variables: Arc::default(),
             transaction: None,
+            has_committed_early: Arc::default(),
             frontend: self.0.clone(),
         })
     }
@@ -68,6 +70,8 @@ struct SqlSession {
     user_variables: Arc<HashMap<String, Parameter>>,
     /// Between `BEGIN` and its end. It is an error once a write has failed.
     transaction: Option<Result<Box<OpenTransaction>>>,
+    /// Whether a write has committed under `autocommit = 0`, which the client may think that it can still roll back.
+    has_committed_early: Arc<AtomicBool>,
     /// The password that it logged in with while no majority answered, until one confirms it.
     doubtful_password: Option<PasswordHash>,
 }
@@ -152,10 +156,15 @@ impl Session for SqlSession {
         let state = self.frontend.snapshot_unless(|| true).await.ok().flatten();
         self.variables = Arc::new(Variables::new(&state.unwrap_or_else(|| self.frontend.catalog.current())));
         (self.user_variables, self.transaction) = (Arc::default(), None);
+        self.has_committed_early.store(false, Relaxed);
     }
 
     fn autocommit(&self) -> bool {
         self.variables.autocommit()
+    }
+
+    fn is_in_transaction(&self) -> bool {
+        self.transaction.is_some() || self.has_committed_early.load(Relaxed)
     }
 
     fn killed(&self) -> BoxFuture<'static, ()> {
@@ -330,13 +339,17 @@ impl SqlSession {
             }
             Statement::LoadData { file, table, settings } => {
                 self.check_writable(&context)?;
-                return local_file::begin(file, &table, &settings, &frontend, context, running).boxed().await;
+                let note_commit = self.commit_noter();
+                return local_file::begin(file, &table, &settings, &frontend, context, running, note_commit)
+                    .boxed()
+                    .await;
             }
             Statement::Replay { table, selection } => {
                 self.check_writable(&context)?;
                 let replay =
                     frontend.streams.replay(&context.user, table.database_or(database)?, &table.name, selection);
-                let counts = replay.boxed().await?;
+                let counts = running.guard(replay.boxed()).await?;
+                self.commit_noter()();
                 let columns =
                     [("Loaded", counts.loaded), ("Rejected", counts.rejected), ("Unselected", counts.unselected)];
                 let columns = columns.map(|(name, rows)| (name, Arc::new(Int64Array::from(vec![rows as i64])) as _));
@@ -359,12 +372,12 @@ impl SqlSession {
             Statement::Set(assignments) => running.guard(self.set(assignments, context)).await?,
             Statement::Use(name) => self.use_database(&name).await?,
             Statement::Kill { connection, query_only } => frontend.processes.kill(connection, query_only)?,
-            Statement::Begin => {
+            Statement::Begin { read_only } => {
                 self.commit(&running).await?;
-                self.transaction = Some(Ok(Box::default()));
+                self.transaction = Some(Ok(Box::new(OpenTransaction::new(read_only))));
             }
             Statement::Commit => self.commit(&running).await?,
-            Statement::Rollback => self.transaction = None,
+            Statement::Rollback => self.roll_back()?,
         }
         Ok(Outcome::Done { affected_rows: 0, info: String::new() })
     }
@@ -372,9 +385,16 @@ impl SqlSession {
     async fn write(&mut self, write: Write, context: QueryContext, running: &Running) -> Result<Outcome> {
         check_not_read_only(&context)?;
         let transaction = match &mut self.transaction {
-            None => return write.run(&self.frontend, context, running).await,
+            None => {
+                let outcome = write.run(&self.frontend, context, running).await?;
+                self.commit_noter()();
+                return Ok(outcome);
+            }
             Some(state) => state.as_mut().map_err(|error| error.clone())?,
         };
+        if transaction.read_only {
+            return Err(read_only_error());
+        }
         let outcome = running.guard(transaction.write(write, &self.frontend, context)).await;
         if let Err(error) = &outcome {
             // Some of the statement's rows may be mixed with those before it.
@@ -384,7 +404,24 @@ impl SqlSession {
         outcome
     }
 
+    /// Gives what to call once a write outside `BEGIN` has committed.
+    fn commit_noter(&self) -> impl FnOnce() + Send + use<> {
+        let (flag, is_early) = (self.has_committed_early.clone(), !self.variables.autocommit());
+        move || flag.store(is_early, Relaxed)
+    }
+
+    fn roll_back(&mut self) -> Result<()> {
+        self.transaction = None;
+        if self.has_committed_early.swap(false, Relaxed) {
+            return Err(Error::invalid(
+                "ROLLBACK undid nothing: each write outside BEGIN commits by itself, even under autocommit = 0",
+            ));
+        }
+        Ok(())
+    }
+
     async fn commit(&mut self, running: &Running) -> Result<()> {
+        self.has_committed_early.store(false, Relaxed);
         let Some(transaction) = self.transaction.take().transpose()? else { return Ok(()) };
         transaction.commit(&self.frontend, running).boxed().await
     }
@@ -421,15 +458,18 @@ impl SqlSession {
             }
         }
         (self.variables, self.user_variables) = (context.variables, context.user_variables);
+        // Turning it on is how some drivers commit.
+        self.has_committed_early.fetch_and(!self.variables.autocommit(), Relaxed);
         Ok(())
     }
 }
 
 fn check_not_read_only(context: &QueryContext) -> Result<()> {
-    match context.variables.read_only() {
-        true => Err(Error::new(ErrorKind::AccessDenied, "Cannot execute statement in a READ ONLY transaction")),
-        false => Ok(()),
-    }
+    if context.variables.read_only() { Err(read_only_error()) } else { Ok(()) }
+}
+
+fn read_only_error() -> Error {
+    Error::new(ErrorKind::AccessDenied, "Cannot execute statement in a READ ONLY transaction")
 }
 
 fn explanation(lines: Vec<String>) -> Result<RecordBatch> {

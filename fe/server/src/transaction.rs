@@ -1,7 +1,7 @@
 //! The writes between `BEGIN` and `COMMIT`.
 //!
-//! Inserted rows are staged at once. An `UPDATE` or `DELETE` is only tried when it is sent. It runs again at the commit,
-//! while other writers wait, so that no update is lost. If it then finds another number of rows, the commit fails.
+//! Inserted rows are staged at once. A write that reads its own table is only tried when it is sent. It runs again at the
+//! commit, while other writers wait, so that no update is lost. If it then finds another number of rows, the commit fails.
 
 use std::collections::BTreeMap;
 
@@ -19,12 +19,13 @@ use crate::writes::Write;
 
 #[derive(Default)]
 pub struct OpenTransaction {
+    pub read_only: bool,
     /// From the first write on.
     loads: Option<Transaction>,
     deferred: BTreeMap<TableId, Deferred>,
 }
 
-/// A table's writes, from its first `UPDATE` or `DELETE` on.
+/// A table's writes, from the first that reads it on.
 struct Deferred {
     /// They are all tried on this, so that a row has one address.
     snapshot: Snapshot,
@@ -61,6 +62,10 @@ impl Touched {
 }
 
 impl OpenTransaction {
+    pub fn new(read_only: bool) -> Self {
+        Self { read_only, ..Self::default() }
+    }
+
     pub fn check_unwritten(&self, tables: &[TableId]) -> Result<()> {
         let is_written = |table: &TableId| self.loads.as_ref().is_some_and(|loads| loads.has_written(*table));
         if tables.iter().any(is_written) { Err(unreadable()) } else { Ok(()) }
@@ -77,9 +82,9 @@ impl OpenTransaction {
         if let Some(earlier) = earlier.filter(|_| is_blind) {
             context.snapshot = earlier.snapshot.clone();
         }
-        let is_deferred = earlier.is_some() || write.is_rewrite();
         let source = write.source(frontend, &context).await?;
-        self.check_unwritten(if is_blind { &[] } else { source.tables() })?;
+        let is_deferred = earlier.is_some() || write.is_rewrite() || source.tables.contains(&table.id);
+        self.check_unwritten(if is_blind { &[] } else { &source.tables[..] })?;
         let loads = match &mut self.loads {
             Some(loads) => loads,
             none => none

@@ -17,7 +17,7 @@ use staffa_common::{Error, ErrorKind, Result};
 use staffa_exec::unpack_row_address;
 use staffa_parser::sqlparser::ast::{Expr, Ident, Query, SetExpr, Visit, visit_expressions, visit_relations};
 use staffa_parser::{CreateTable, Statement, TableName, is_default};
-use staffa_sql::{Planned, QueryContext, Target};
+use staffa_sql::{Planned, QueryContext, Target, select_values};
 use staffa_txn::{Load, LoadOptions};
 
 use crate::assignment::Assigner;
@@ -59,13 +59,12 @@ pub struct Source<'a> {
     listed: Vec<&'a [Expr]>,
     planned: Option<Arc<Planned>>,
     targets: Vec<usize>,
+    /// Those that it reads.
+    pub tables: Vec<TableId>,
 }
 
-impl Source<'_> {
-    /// Those that it reads.
-    pub fn tables(&self) -> &[TableId] {
-        self.planned.as_ref().map_or(&[], |planned| &planned.tables)
-    }
+fn reads_tables(value: &Expr) -> bool {
+    !matches!(value, Expr::Value(_)) && visit_relations(value, |_| ControlFlow::Break(())).is_break()
 }
 
 fn any_part(tree: &impl Visit, is_wanted: impl Fn(&Expr) -> bool) -> bool {
@@ -191,7 +190,7 @@ impl Write {
         let (table, writer) = (context.snapshot.table(&self.database, &self.name)?, &frontend.writer);
         let is_plain = self.options == LoadOptions::default() && !self.is_rewrite();
         let (Rows::Listed(listed), targets) = self.rows(&table.definition.schema)? else { return Ok(None) };
-        if !is_plain || listed.len() > MAX_POOLED_ROWS {
+        if !is_plain || listed.len() > MAX_POOLED_ROWS || listed.iter().any(|row| row.iter().any(reads_tables)) {
             return Ok(None);
         }
         let mut assigner = Assigner::new(&table.definition.schema, &targets, context);
@@ -251,14 +250,13 @@ impl Write {
             _ => false,
         });
         let mut values = target.selection.iter().chain(assignments.iter().flatten().map(|(_, value)| value));
-        let reads_tables = !target.others.is_empty()
-            || values.any(|value| visit_relations(value, |_| ControlFlow::Break(())).is_break());
-        !reads_assigned && !reads_tables && earlier.clone().all(Self::is_rewrite)
+        let reads_others = !target.others.is_empty() || values.any(reads_tables);
+        !reads_assigned && !reads_others && earlier.clone().all(Self::is_rewrite)
     }
 
     async fn stage(&self, frontend: &Frontend, context: &QueryContext) -> Result<(Load, Outcome)> {
         let source = self.source(frontend, context).await?;
-        let reads_table = source.tables().contains(&context.snapshot.table(&self.database, &self.name)?.id);
+        let reads_table = source.tables.contains(&context.snapshot.table(&self.database, &self.name)?.id);
         let options = LoadOptions { reads_table, ..self.options.clone() };
         let mut load = frontend.writer.begin(&context.snapshot, &self.database, &self.name, options).await?;
         let affected = self.write(source, &mut load, &mut RoaringTreemap::new(), frontend, context).await?;
@@ -267,9 +265,21 @@ impl Write {
 
     pub async fn source(&self, frontend: &Frontend, context: &QueryContext) -> Result<Source<'_>> {
         Ok(match self.rows(&context.snapshot.table(&self.database, &self.name)?.definition.schema)? {
-            (Rows::Listed(listed), targets) => Source { listed, planned: None, targets },
+            (Rows::Listed(listed), targets) => {
+                let mut tables = Vec::new();
+                for row in &listed {
+                    for value in row.iter() {
+                        if reads_tables(value) {
+                            let planned = frontend.engine.plan(select_values(vec![value.clone()]), context).await?;
+                            tables.extend_from_slice(&planned.tables);
+                        }
+                    }
+                }
+                Source { listed, planned: None, targets, tables }
+            }
             (Rows::Queried(query), targets) => {
-                Source { listed: Vec::new(), planned: Some(frontend.engine.plan(*query, context).await?), targets }
+                let planned = frontend.engine.plan(*query, context).await?;
+                Source { listed: Vec::new(), tables: planned.tables.to_vec(), planned: Some(planned), targets }
             }
         })
     }
@@ -283,7 +293,7 @@ impl Write {
         frontend: &Frontend,
         context: &QueryContext,
     ) -> Result<usize> {
-        let (Source { listed, planned, targets }, table) = (source, load.table().clone());
+        let (Source { listed, planned, targets, .. }, table) = (source, load.table().clone());
         let mut assigner = Assigner::new(&table.definition.schema, &targets, context);
         let Some(planned) = planned else {
             let values = listed_columns(&listed, &targets, &table, &assigner, frontend, context).await?;

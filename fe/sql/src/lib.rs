@@ -32,7 +32,7 @@ mod tables;
 mod template;
 mod views;
 
-pub use changes::Target;
+pub use changes::{Target, select_values};
 pub use context::QueryContext;
 pub use engine::Engine;
 pub use mapping::computations;

@@ -78,8 +78,8 @@ impl Reader<'_> {
             Ok(Statement::Kill { connection: self.number()?, query_only })
         } else if self.take_any(&["BEGIN WORK", "BEGIN", "START TRANSACTION"]) {
             self.refuse("BEGIN", &["WITH LABEL", "WITH CONSISTENT SNAPSHOT"])?;
-            self.take_any(&["READ WRITE", "READ ONLY"]);
-            Ok(Statement::Begin)
+            let read_only = self.choose(&[("READ ONLY", true), ("READ WRITE", false)]).unwrap_or(false);
+            Ok(Statement::Begin { read_only })
         } else if self.take_any(&["COMMIT WORK", "COMMIT"]) {
             Ok(Statement::Commit)
         } else if self.take_any(&["ROLLBACK WORK", "ROLLBACK"]) {
