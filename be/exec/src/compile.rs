@@ -126,9 +126,12 @@ impl Compiler<'_> {
                 let input = self.produce(input, &read, on_keys)?;
                 let (own_keys, output) = (keys.clone(), needed.clone());
                 let run = Arc::new(move |spill: &Spill, input: &Pipeline| {
-                    aggregate(&spill.execution, &spill.slots, input, &own_keys, &aggregates, |slot| output.contains(&slot))
+                    aggregate(&spill.execution, &spill.slots, input, &own_keys, &aggregates, |slot| {
+                        output.contains(&slot)
+                    })
                 });
-                self.spill.run_keyed(input, &Keyed { keys: keys.clone(), holds_rows: false, output: needed.clone(), run })?
+                self.spill
+                    .run_keyed(input, &Keyed { keys: keys.clone(), holds_rows: false, output: needed.clone(), run })?
             }
             Plan::Sort { input, keys, limit } => self.sort(input, keys, *limit, needed)?,
             Plan::Window(window) => self.window(window, needed)?,
@@ -287,7 +290,8 @@ impl Compiler<'_> {
         let run = Arc::new(move |spill: &Spill, input: &Pipeline| {
             crate::window::run(input, &window, &spill.slots, &spill.execution)
         });
-        self.spill.run_keyed(input, &Keyed { keys: plan.partition.clone(), holds_rows: true, output: needed.clone(), run })
+        self.spill
+            .run_keyed(input, &Keyed { keys: plan.partition.clone(), holds_rows: true, output: needed.clone(), run })
     }
 
     fn union(

@@ -42,4 +42,3 @@ pub fn rows_by_owner(owners: &[u32], count: usize) -> Vec<Vec<u32>> {
     owners.iter().zip(0..).for_each(|(&owner, row)| rows[owner as usize].push(row));
     rows
 }
-

@@ -99,9 +99,7 @@ impl<'a> ColumnReader<'a> {
                 (0..rows).for_each(|row| builder.append_option(self.value(row, default_bytes, parse)));
                 Arc::new(builder.finish())
             }
-            DataType::Char(_) | DataType::Varchar(_) | DataType::Json => {
-                Arc::new(self.texts(utf8, default_bytes))
-            }
+            DataType::Char(_) | DataType::Varchar(_) | DataType::Json => Arc::new(self.texts(utf8, default_bytes)),
             DataType::TinyInt | DataType::SmallInt | DataType::Int | DataType::BigInt => {
                 let (input, most) = (self.input, data_type.integer_range().map_or(0, |(_, most)| most as u64));
                 let parse = |cell: Cell, text| match digits_value(input, cell.range()).filter(|&value| value <= most) {
@@ -146,7 +144,8 @@ impl<'a> ColumnReader<'a> {
             })
         };
         let mut values: Vec<T> = self.cells.iter().enumerate().map(quick).collect();
-        let nulls = nulls_among(values.len(), others, |row| self.value(row, default, &parse).map(|own| values[row] = own));
+        let nulls =
+            nulls_among(values.len(), others, |row| self.value(row, default, &parse).map(|own| values[row] = own));
         (values, nulls)
     }
 
@@ -213,7 +212,9 @@ impl<'a> ColumnReader<'a> {
                 default
             }
             _ if !holds_any_text && text.trim_ascii().is_empty() => None,
-            kind if (kind == CellKind::Bare || self.null_text.in_quotes || !holds_any_text) && self.null_text.is(text) => {
+            kind if (kind == CellKind::Bare || self.null_text.in_quotes || !holds_any_text)
+                && self.null_text.is(text) =>
+            {
                 None
             }
             _ => {

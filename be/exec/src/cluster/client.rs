@@ -8,12 +8,12 @@ use tokio::runtime::Handle;
 
 use super::fragment::{Failure, Fragment, Message, Task};
 use super::mesh::lost;
-use crate::packing::{Known, unpack};
 use super::{encode, transport};
 use crate::arrays::to_record_batch;
 use crate::execution::{Execution, cancelled, wait};
 use crate::explain::Profile;
 use crate::node::EmitArrow;
+use crate::packing::{Known, unpack};
 use crate::plan::Program;
 
 /// Blocks until every fragment has ended. With several, `program` has the exchanges that they need.

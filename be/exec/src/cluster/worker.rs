@@ -14,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::fragment::{Failure, Inquiry, Message, Task};
 use super::mesh::lost;
-use crate::packing::{Known, MESSAGE_BYTES, pack};
 use super::transport::{self, Messages};
 use super::{Mesh, decode};
 use crate::compile::run_here;
@@ -22,6 +21,7 @@ use crate::execution::{Data, Execution, Held, cancelled};
 use crate::explain::Profile;
 use crate::memory::MemoryBudget;
 use crate::node::blocking_stream;
+use crate::packing::{Known, MESSAGE_BYTES, pack};
 use crate::plan::Program;
 use crate::turns::Membership;
 

@@ -161,10 +161,7 @@ impl<'a> ColumnPage<'a> {
             Self::Stored { values, high, validity, dictionary } => (values, high, validity, dictionary),
             Self::Backfill(value) => return shape.repeat(value, rows.count()),
             Self::RowAddress { first } => {
-                return Vector::int(
-                    rows.listed().iter().map(|&row| first + i64::from(row)).collect(),
-                    None,
-                );
+                return Vector::int(rows.listed().iter().map(|&row| first + i64::from(row)).collect(), None);
             }
         };
         let nulls = validity.as_ref().and_then(|validity| {

@@ -20,7 +20,13 @@ impl Spill {
         self.gather(input, &Vec::from_iter(terms.keys.iter().map(|&(_, key)| key)))
     }
 
-    pub fn join(&self, terms: Terms, build: Gathered, mut probe: Pipeline, needed: &BTreeSet<Slot>) -> Result<Pipeline> {
+    pub fn join(
+        &self,
+        terms: Terms,
+        build: Gathered,
+        mut probe: Pipeline,
+        needed: &BTreeSet<Slot>,
+    ) -> Result<Pipeline> {
         let build = match build {
             Gathered::Held(build) => return join(&self.execution, &self.slots, terms, build, probe, needed),
             Gathered::Spooled(build) => build,

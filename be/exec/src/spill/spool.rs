@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use staffa_common::{Error, Result};
@@ -75,7 +75,8 @@ impl Spool {
             let pieces = Vec::from_iter(batches.iter().map(|batch| batch.columns[position].clone()));
             join_pieces(&pieces, &self.layout.0[position].1, rows)
         };
-        let all = self.layout.hold(Batch { rows, columns: (0..self.layout.0.len()).map(column).collect::<Result<_>>()? });
+        let all =
+            self.layout.hold(Batch { rows, columns: (0..self.layout.0.len()).map(column).collect::<Result<_>>()? });
         for (pieces, rows) in self.partitions.iter().zip(rows_by_owner(&(self.dealer)(&all), self.partitions())) {
             for rows in rows.chunks(MAX_BATCH_ROWS) {
                 let mut uncounted = rows.len();

@@ -35,7 +35,8 @@ impl Marker {
     fn new(dialect: &Dialect) -> Option<Self> {
         let &[separator] = &dialect.separator[..] else { return None };
         let is_plain = dialect.escape.is_none() && !dialect.trim_space && !dialect.trim_quotes;
-        let is_plain = is_plain && dialect.row_delimiter == b"\n" && ![Some(separator), dialect.quote].contains(&Some(b'\r'));
+        let is_plain =
+            is_plain && dialect.row_delimiter == b"\n" && ![Some(separator), dialect.quote].contains(&Some(b'\r'));
         is_plain.then(|| Self { separator, quote: dialect.quote, ended: 1, ..Self::default() })
     }
 
