@@ -20,6 +20,8 @@ pub(crate) struct Reader<'a> {
     dialect: &'a StaffaDialect,
     offsets: Vec<usize>,
     source: &'a str,
+    /// What is left may hold a secret, so an error gives its place and not its text.
+    pub hides_text: bool,
 }
 
 impl Reader<'_> {
@@ -28,7 +30,8 @@ impl Reader<'_> {
         check_depth(&tokens.list)?;
         let dialect = StaffaDialect::new(work_budget(tokens.list.len()));
         let parser = Parser::new(&dialect).with_recursion_limit(MAX_DEPTH + 2).with_tokens_with_locations(tokens.list);
-        let mut reader = Reader { parser, dialect: &dialect, offsets: tokens.offsets, source: tokens.source };
+        let mut reader =
+            Reader { parser, dialect: &dialect, offsets: tokens.offsets, source: tokens.source, hides_text: false };
         let result = read(&mut reader)?;
         if reader.at_end() { Ok(result) } else { Err(reader.expected("the end of the statement")) }
     }
@@ -95,6 +98,9 @@ impl Reader<'_> {
 
     pub fn expected(&self, what: impl Display) -> Error {
         let TokenWithSpan { token, span } = self.parser.token_at(self.parser.index().min(self.offsets.len() - 1));
+        if self.hides_text {
+            return syntax_error(span.start, format_args!("expected {what}"));
+        }
         syntax_error(span.start, format_args!("expected {what}, found {}", describe(&token.to_string())))
     }
 

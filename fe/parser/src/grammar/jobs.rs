@@ -71,6 +71,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn add_properties(&mut self, properties: &mut Properties) -> Result<()> {
+        self.hides_text = true;
         self.properties()?.into_iter().try_for_each(|(name, value)| set(properties, &name, value))
     }
 

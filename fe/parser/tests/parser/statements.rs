@@ -190,6 +190,22 @@ fn statements_that_we_lack_are_refused_by_name() {
 }
 
 #[test]
+fn a_mistake_in_a_jobs_properties_shows_no_secret() {
+    for start in ["CREATE SYNC j (FROM d.*) FROM MYSQL", "ALTER ROUTINE LOAD FOR j FROM KAFKA"] {
+        for rest in [
+            r#"("password" "s3cret")"#,
+            "('password' s3cret)",
+            "('password' = 'it's3cret)",
+            "('password' = 'a', 'b' 's3cret')",
+            "('password' = 'a') 's3cret'",
+        ] {
+            let error = error_of(&format!("{start} {rest}"));
+            assert!(error.kind == ErrorKind::Syntax && !error.message.contains("s3cret"), "{rest}: {error}");
+        }
+    }
+}
+
+#[test]
 fn changes_of_members() {
     let cases = [
         ("ALTER SYSTEM ADD OBSERVER \"h:1\", 7", SystemAction::AddFrontend),
