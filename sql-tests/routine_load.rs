@@ -10,7 +10,7 @@ use crate::client::Client;
 use crate::process::wait_for;
 use crate::server::{Server, Shape, in_each_shape};
 
-in_each_shape!(each_message_lands_once, change_events_update_and_delete);
+in_each_shape!(each_message_lands_once, change_events_update_and_delete, a_replay_goes_by_the_time_of_rejection);
 
 struct Topic {
     producer: BaseProducer,
@@ -95,6 +95,29 @@ fn each_message_lands_once(shape: Shape) {
 
     client.run("DROP TABLE t");
     assert_eq!((client.lines("SHOW ROUTINE LOAD").len(), client.lines(JOB)), (0, vec!["CANCELLED 0 6 2".to_owned()]));
+}
+
+fn a_replay_goes_by_the_time_of_rejection(shape: Shape) {
+    let ((_server, mut client), topic) = (Server::with_database(shape), Topic::new());
+    client.run("CREATE TABLE t (id INT, n TINYINT, PRIMARY KEY (id))");
+    let clauses = "COLUMNS TERMINATED BY ',', COLUMNS (id, half, n = half * 2) PROPERTIES ('max_error_number' = '5')";
+    for (partition, job) in ["a", "b"].iter().enumerate() {
+        let source =
+            topic.source(&format!(", 'kafka_partitions' = '{partition}', 'kafka_offsets' = 'OFFSET_BEGINNING'"));
+        client.run(&format!("CREATE ROUTINE LOAD {job} ON t {clauses} {source}"));
+    }
+    let rejected = "SELECT rejected_rows FROM information_schema.jobs ORDER BY job_name";
+    for (partition, message, counts) in
+        [(1, "1,100", ["0", "1"]), (0, "1,101\n2,102", ["2", "1"]), (1, "2,103", ["2", "2"])]
+    {
+        // The time is kept in whole seconds.
+        std::thread::sleep(Duration::from_secs(1));
+        topic.send(partition, &[message]);
+        await_lines(&mut client, rejected, &counts);
+    }
+    client.run("ALTER ROUTINE LOAD FOR a COLUMNS (id, n); ALTER ROUTINE LOAD FOR b COLUMNS (id, n)");
+    assert_eq!(client.lines("REPLAY REJECTED ROWS INTO t"), ["4 0 0"]);
+    assert_eq!(client.lines("SELECT * FROM t ORDER BY id"), ["1 101", "2 103"]);
 }
 
 fn change_events_update_and_delete(shape: Shape) {

@@ -18,8 +18,17 @@ use staffa_txn::{LoadOptions, Transaction};
 use crate::kafka::KIND;
 use crate::{Streams, table_name};
 
-const COLUMNS: [&str; 8] =
-    ["source_kind", "source_name", "extent", "settings", "kafka_topic", "kafka_partition", "source_offset", "raw"];
+const COLUMNS: [&str; 9] = [
+    "source_kind",
+    "source_name",
+    "extent",
+    "settings",
+    "kafka_topic",
+    "kafka_partition",
+    "source_offset",
+    "raw",
+    "rejected_at",
+];
 /// The rows are held in memory, to be put in order.
 const MAX_BYTES: usize = 256 << 20;
 
@@ -27,6 +36,7 @@ const MAX_BYTES: usize = 256 << 20;
 type Reading = [String; 4];
 
 struct Stored {
+    rejected_at: i64,
     topic: Option<(String, i32)>,
     offset: i64,
     raw: Vec<u8>,
@@ -74,8 +84,7 @@ impl Streams {
                 )));
             }
         }
-        for (reading, mut rows) in groups {
-            rows.sort_by(|left, right| (&left.topic, left.offset).cmp(&(&right.topic, right.offset)));
+        for (reading, rows) in in_order(groups) {
             let settings = settings_of(&reading, database, table, &snapshot)?;
             counts += self.read_again(&mut transaction, [user, database, table], &reading, settings, rows).await?;
         }
@@ -116,14 +125,36 @@ impl Streams {
 
 fn stored_rows(batch: &RecordBatch) -> impl Iterator<Item = (Reading, Stored)> {
     (0..batch.num_rows()).map(|row| {
-        let [kind, name, extent, settings, topic, partition, offset, raw] =
+        let [kind, name, extent, settings, topic, partition, offset, raw, time] =
             std::array::from_fn(|column| Value::from_array(batch.column(column), row));
         let bytes = |value| if let Value::Bytes(bytes) = value { bytes } else { Vec::new() };
         let text = |value| String::from_utf8_lossy(&bytes(value)).into_owned();
         let (topic, offset) =
             (partition.as_int().map(|number| (text(topic), number as i32)), offset.as_int().unwrap_or(0) as i64);
-        ([kind, name, extent, settings].map(text), Stored { topic, offset, raw: bytes(raw) })
+        let rejected_at = time.as_int().unwrap_or(0) as i64;
+        ([kind, name, extent, settings].map(text), Stored { rejected_at, topic, offset, raw: bytes(raw) })
     })
+}
+
+/// Runs of rows that are read alike, oldest first. Within one second, each source's rows stay together.
+fn in_order(groups: BTreeMap<Reading, Vec<Stored>>) -> Vec<(Arc<Reading>, Vec<Stored>)> {
+    let mut rows: Vec<(Arc<Reading>, Stored)> = Vec::new();
+    for (reading, own) in groups {
+        let reading = Arc::new(reading);
+        rows.extend(own.into_iter().map(|row| (reading.clone(), row)));
+    }
+    rows.sort_by(|(left_reading, left), (right_reading, right)| {
+        let left = (left.rejected_at, &left_reading[..2], &left.topic, left.offset);
+        left.cmp(&(right.rejected_at, &right_reading[..2], &right.topic, right.offset))
+    });
+    let mut runs: Vec<(Arc<Reading>, Vec<Stored>)> = Vec::new();
+    for (reading, row) in rows {
+        match runs.last_mut() {
+            Some((last, run)) if *last == reading => run.push(row),
+            _ => runs.push((reading, vec![row])),
+        }
+    }
+    runs
 }
 
 /// Those of the job as it is now, or else of the load as it was.
