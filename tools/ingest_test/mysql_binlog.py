@@ -205,6 +205,11 @@ def failover(shared: Mirror) -> None:
         mirror.write("INSERT log VALUES (4)")
         mirror.steer("RESUME")
         mirror.expect_equal("after the old primary came back", "log")
+        mirror.write("TRUNCATE log", "INSERT log VALUES (5)")
+        mirror.expect_equal("after the job copied its only table again", "log")
+        mirror.steer("ALTER", "COPY ALL")
+        mirror.source = primary
+        mirror.expect_equal("after COPY ALL, which takes the first host", "log")
 
 
 CHECKS: dict[str, Callable[[Mirror], None]] = {

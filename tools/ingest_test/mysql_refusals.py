@@ -1,9 +1,10 @@
 """What a sync refuses, and what it keeps to itself."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ingest_test.mysql_mirror import Mirror
-from ingest_test.mysql_server import PASSWORD, PRIVILEGES
+from ingest_test.mysql_server import PASSWORD, PRIVILEGES, Source
 from local_cluster import expect
 from local_cluster.node import LOOPBACK, free_port
 
@@ -40,6 +41,38 @@ def refusals(mirror: Mirror) -> None:
     mirror.expect_equal("in a table that was made first", "items")
     mirror.refusal(mirror.creation(f"{items} INTO other"), "job")
     mirror.refusal(f"ALTER SYNC {name}.job COPY TABLE missing", "missing")
+
+
+def silent_replica(shared: Mirror) -> None:
+    flavor, folder = shared.source.flavor, shared.trial.folder
+    setting = "log_slave_updates" if flavor.is_mariadb else "log_replica_updates"
+    with (
+        Source(flavor, folder / "loud") as primary,
+        Source(flavor, folder / "silent", [f"--{setting}=OFF"]) as source,
+        replace(shared, source=source, name="silent") as mirror,
+    ):
+        mirror.write(*ITEMS)
+        mirror.start()
+        mirror.expect_equal("while the source is no replica", "items")
+        source.replicate(primary)
+        mirror.refusal(mirror.creation(f"FROM {mirror.name}.items INTO other", job="other"), setting)
+        mirror.steer("PAUSE")
+        mirror.steer("RESUME")
+        mirror.wait_for_state("PAUSED", setting)
+
+
+def binlog_filters(shared: Mirror) -> None:
+    for setting, listed in [("binlog_do_db", "kept_binlog_do_db"), ("binlog_ignore_db", "unlogged")]:
+        with (
+            Source(shared.source.flavor, shared.trial.folder / setting, [f"--{setting}={listed}"]) as source,
+            replace(shared, source=source, name=f"kept_{setting}") as mirror,
+        ):
+            mirror.write(*ITEMS, "CREATE DATABASE unlogged", "USE unlogged", *ITEMS)
+            mirror.refusal(mirror.creation("FROM `unlog*`.items"), setting, "unlogged")
+            mirror.start()
+            mirror.expect_equal("after the copy", "items")
+            mirror.write("INSERT items VALUES (2)")
+            mirror.expect_equal("after a change", "items")
 
 
 def cascades(mirror: Mirror) -> None:
@@ -110,5 +143,5 @@ def expect_no_password(mirror: Mirror) -> None:
 
 
 CHECKS: dict[str, Callable[[Mirror], None]] = {
-    check.__name__: check for check in [refusals, cascades, large_value, tls, passwords]
+    check.__name__: check for check in [refusals, silent_replica, binlog_filters, cascades, large_value, tls, passwords]
 }

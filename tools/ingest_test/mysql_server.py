@@ -4,7 +4,7 @@ import getpass
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -127,6 +127,7 @@ class Source:
 
     flavor: Flavor
     data: Path
+    settings: Sequence[str] = ()
     port: int = field(default_factory=free_port)
     process: subprocess.Popen[bytes] | None = None
 
@@ -150,7 +151,7 @@ class Source:
 
     def start(self) -> None:
         reach = [f"--bind-address={LOOPBACK}", f"--port={self.port}", "--socket=sock", f"--server-id={self.port}"]
-        command = [*self.flavor.command(self.data), *reach, *SETTINGS, *self.flavor.binlog_settings()]
+        command = [*self.flavor.command(self.data), *reach, *SETTINGS, *self.flavor.binlog_settings(), *self.settings]
         with (log := self.data.with_suffix(".log")).open("a") as output:
             process = self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         wait_until("the source to start", lambda: process.poll() is not None or self.run("SELECT 1"))

@@ -79,6 +79,15 @@ def merged(mirror: Mirror) -> None:
     mirror.wait_for_rows("the rows of the shards that are left", lambda: mirror.staffa.rows(count), [(8,)])
 
 
+def merged_dropped(mirror: Mirror) -> None:
+    shards = start_shards(mirror)
+    mirror.staffa.sql(f"DROP TABLE {mirror.name}.orders")
+    mirror.write(f"INSERT {shards[0]} VALUES (9, 9)")
+    mirror.wait_for_state("PAUSED", "dropped")
+    mirror.steer("RESUME")
+    mirror.expect_merged("after it was dropped here", "orders", shards)
+
+
 def shard_columns(mirror: Mirror) -> None:
     shards = start_shards(mirror)
     for number, shard in enumerate(shards):
@@ -109,6 +118,24 @@ def new_tables(mirror: Mirror) -> None:
     mirror.expect_equal("after they were made", "later", "twin", "picked", "items")
     mirror.write("INSERT later VALUES (2)", "DELETE FROM twin LIMIT 1", "DELETE FROM picked LIMIT 1")
     mirror.expect_equal("after writes", "later", "twin", "picked")
+
+
+def created_if_missing(mirror: Mirror) -> None:
+    create = ITEMS[0].replace("TABLE", "TABLE IF NOT EXISTS")
+    mirror.write(*ITEMS)
+    mirror.start()
+    mirror.expect_equal("after the copy", "items")
+    loaded = int(mirror.job()["LOADED_ROWS"])
+    mirror.write(create, "INSERT items VALUES (7, 7, '')")
+    mirror.expect_equal("after a statement that made nothing", "items")
+    loaded = int(mirror.job()["LOADED_ROWS"]) - loaded
+    expect(loaded == 1, f"one row was written, but {loaded} were loaded")
+    mirror.write("CREATE TABLE IF NOT EXISTS later (id INT)", "INSERT later VALUES (1)")
+    mirror.expect_equal("after it was made", "later")
+    mirror.steer("PAUSE")
+    mirror.write("DROP TABLE items", create, "INSERT items VALUES (8, 8, '')")
+    mirror.steer("RESUME")
+    mirror.expect_equal("after it was made anew", "items")
 
 
 def added_columns(mirror: Mirror) -> None:
@@ -209,9 +236,11 @@ CHECKS: dict[str, Callable[[Mirror], None]] = {
         keyless,
         key_changes,
         merged,
+        merged_dropped,
         shard_columns,
         shard_names,
         new_tables,
+        created_if_missing,
         added_columns,
         changes_while_paused,
         copied_again,

@@ -90,7 +90,13 @@ impl Streams {
                 JobAction::Pause => enter(&mut change, JobState::Paused, "a user paused it"),
                 JobAction::Resume => enter(&mut change, JobState::Running, ""),
                 JobAction::Stop => enter(&mut change, JobState::Stopped, ""),
-                JobAction::Copy(names) => change.tables = Some(sync::copy_again(&now, names)?.into()),
+                JobAction::Copy(names) => {
+                    change.tables = Some(sync::copy_again(&now, names)?.into());
+                    // Only a user may give up what the job has loaded, which frees it to take any server.
+                    if names.is_empty() {
+                        change.progress.binlog = None;
+                    }
+                }
                 _ => {}
             }
             if let Some((definition, moves)) = &altered {

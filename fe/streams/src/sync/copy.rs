@@ -79,7 +79,7 @@ fn loss(old: &SourceTable, new: Option<&SourceTable>, is_merged: bool) -> Option
 }
 
 impl Copy {
-    /// For the sources that need a copy. `None` if the job has paused itself instead.
+    /// For the sources that need a copy. `None` if the job has paused itself instead, or must start afresh.
     pub async fn begin(run: &mut Run, mut server: Server, reached: Option<&Position>) -> Result<Option<Self>> {
         let (streams, job, mut tables) = (run.streams.clone(), run.job.clone(), Vec::clone(&run.job.tables));
         let existing = server.table_names().await?;
@@ -88,7 +88,11 @@ impl Copy {
         let (present, gone): (Vec<_>, Vec<_>) = wanted.partition(|name| existing.contains(name));
         let position = open_snapshot(&mut server, &present, matches!(reached, Some(Position::File { .. }))).await?;
         // One that appeared just before the position is in no binlog that the job will read.
-        add_new(&job, &mut tables, &server.table_names().await?);
+        let existing = server.table_names().await?;
+        if gone.iter().any(|name| existing.contains(name)) {
+            return Ok(None);
+        }
+        add_new(&job, &mut tables, &existing);
         let (mut described, mut losses) = (Vec::new(), Vec::new());
         for (place, SyncedTable { sources, is_merged, .. }) in tables.iter_mut().enumerate() {
             for old in sources.iter_mut().filter(|old| present.contains(&name_of(old)) || gone.contains(&name_of(old)))

@@ -257,6 +257,7 @@ impl Follower {
                     }
                 }
             }
+            Effect::MayCreate(database) if !is_foreign(&run.job, &database) => self.look_for_tables(run).await?,
             Effect::Unknown(names) => {
                 let named = self.named(&names);
                 if has_begun && !named.is_empty() {

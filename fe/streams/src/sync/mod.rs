@@ -60,7 +60,7 @@ impl Halt {
 
 /// Checks the source and makes the tables, so that they exist when the statement returns.
 pub(crate) async fn start(streams: &Streams, job: Job) -> Result<Job> {
-    let (mut server, mut tables) = (Server::find(&job.definition.source, None).await?, Vec::new());
+    let (mut server, mut tables) = (Server::find(&job.definition, None).await?, Vec::new());
     let names = server.table_names().await?;
     job.definition.channels.iter().try_for_each(|channel| targets::check_matched(channel, &names))?;
     targets::add_new(&job, &mut tables, &names);
@@ -106,7 +106,8 @@ pub(crate) async fn alter(job: &Job, source: &Properties) -> Result<JobDefinitio
     }
     let mut definition = JobDefinition::clone(&job.definition);
     definition.source.extend(source.clone());
-    Server::find(&definition.source, None).await.map(|_| definition)
+    Server::find(&definition, None).await?;
+    Ok(definition)
 }
 
 /// With no names, every table.
@@ -140,20 +141,26 @@ pub(crate) async fn follow(run: &mut Run) -> Result<()> {
     run.save(change).await
 }
 
+/// The job's position, or that of a copy which is ahead of it.
+fn furthest(job: &Job, mut position: Position) -> Result<Position> {
+    for text in job.tables.iter().flat_map(|table| &table.sources).filter_map(|source| source.ahead_at.as_deref()) {
+        let ahead: Position = text.parse()?;
+        if ahead.covers(&position) {
+            position = ahead;
+        }
+    }
+    Ok(position)
+}
+
 async fn copy_and_follow(run: &mut Run) -> Result<(), Halt> {
     let sources = || run.job.tables.iter().flat_map(|table| &table.sources);
     let (copies_any, copies_all) =
         (sources().any(|source| source.needs_copy), sources().all(|source| source.needs_copy));
+    let saved = run.job.progress.binlog.as_deref().map(str::parse::<Position>).transpose()?;
+    let loaded = saved.clone().map(|saved| furthest(&run.job, saved)).transpose()?;
+    let (server, mut copying) = (Server::find(&run.job.definition, loaded.as_ref()).await?, JoinSet::new());
     // A copy of everything needs nothing of the old binlog.
-    let reached = run
-        .job
-        .progress
-        .binlog
-        .as_deref()
-        .filter(|_| !(copies_any && copies_all))
-        .map(str::parse::<Position>)
-        .transpose()?;
-    let (server, mut copying) = (Server::find(&run.job.definition.source, reached.as_ref()).await?, JoinSet::new());
+    let reached = saved.filter(|_| !(copies_any && copies_all));
     if copies_any || reached.is_none() {
         let Some(copy) = Copy::begin(run, server.again().await?, reached.as_ref()).await? else { return Ok(()) };
         if reached.is_none() {

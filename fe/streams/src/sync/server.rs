@@ -5,7 +5,7 @@ use std::time::Duration;
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{BinlogStream, BinlogStreamRequest, Conn, GnoInterval, OptsBuilder, Params, Row, Sid, SslOpts};
 use mysql_common::packets::Tag;
-use staffa_catalog::jobs::{Properties, SourceColumn, SourceTable};
+use staffa_catalog::jobs::{Channel, JobDefinition, SourceColumn, SourceTable};
 use staffa_catalog::nodes::split_port;
 use staffa_common::{Error, ErrorKind, Result};
 use staffa_ingest::Settings;
@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::position::Position;
 use super::statements::has_cascade;
+use super::targets::takes;
 
 const PROPERTIES: &str = "host port user password ssl_mode ssl_ca_pem shard_name ignore_cascades";
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
@@ -73,8 +74,9 @@ fn tls(settings: Settings) -> Result<Option<SslOpts>> {
 }
 
 impl Server {
-    /// The first of the hosts that answers and has every transaction before `reached`.
-    pub async fn find(source: &Properties, reached: Option<&Position>) -> Result<Self> {
+    /// The first of the hosts that answers, logs what the job follows, and has every transaction before `reached`.
+    pub async fn find(definition: &JobDefinition, reached: Option<&Position>) -> Result<Self> {
+        let (source, channels) = (&definition.source, definition.channels.as_slice());
         Settings::check_known(source, &[PROPERTIES])?;
         let settings = Settings::Properties(source);
         let (usual_port, mut faults) = (settings.number(&["port"], 1, u16::MAX)?.unwrap_or(3306), Vec::new());
@@ -87,7 +89,7 @@ impl Server {
             let port = port.unwrap_or(usual_port);
             let options = options.clone().ip_or_hostname(host.trim_matches(['[', ']'])).tcp_port(port);
             let address = format!("{host}:{port}");
-            let checked = async { Self::open(options, address.clone()).await?.checked(reached).await };
+            let checked = async { Self::open(options, address.clone()).await?.checked(channels, reached).await };
             match checked.await {
                 Ok(server) => return Ok(server),
                 Err(error) => faults.push(error.at(address)),
@@ -124,12 +126,16 @@ impl Server {
 
     /// Empty if the server has no such variable.
     async fn variable(&mut self, name: &str) -> Result<String> {
-        let query = format!("SHOW GLOBAL VARIABLES LIKE '{name}'");
+        self.shown("VARIABLES", name).await
+    }
+
+    async fn shown(&mut self, list: &str, name: &str) -> Result<String> {
+        let query = format!("SHOW GLOBAL {list} LIKE '{name}'");
         let row: Option<(String, String)> = in_time(PATIENCE, self.connection.query_first(query)).await?;
         Ok(row.map(|(_, value)| value).unwrap_or_default())
     }
 
-    async fn checked(mut self, reached: Option<&Position>) -> Result<Self> {
+    async fn checked(mut self, channels: &[Channel], reached: Option<&Position>) -> Result<Self> {
         let needs = [
             ("log_bin", "ON"),
             ("binlog_format", "ROW"),
@@ -145,7 +151,17 @@ impl Server {
                 )));
             }
         }
-        let now = self.position(matches!(reached, Some(Position::File { .. }))).await?;
+        for name in ["log_replica_updates", "log_slave_updates"] {
+            if self.variable(name).await? == "OFF" && self.is_replica().await? {
+                return Err(Error::invalid(format!("a sync needs {name} = 'ON' on a source that is a replica")));
+            }
+        }
+        self.check_filters(channels).await?;
+        let now = match reached {
+            // A server that no longer gives GTIDs still knows those that it has.
+            Some(Position::MySql(_)) if !self.is_mariadb => self.executed().await?,
+            _ => self.position(matches!(reached, Some(Position::File { .. }))).await?,
+        };
         match reached.filter(|reached| !now.covers(reached)) {
             Some(reached @ Position::File { .. }) => Err(Error::invalid(format!(
                 "the job is at {}, which is not in this server's binlog. Only GTIDs carry over to another server, so use COPY ALL",
@@ -159,19 +175,60 @@ impl Server {
         }
     }
 
+    async fn is_replica(&mut self) -> Result<bool> {
+        // MariaDB asks another privilege for SHOW SLAVE STATUS.
+        if self.is_mariadb {
+            let running = self.shown("STATUS", "Slaves_running").await?;
+            return Ok(!running.is_empty() && running != "0");
+        }
+        let query =
+            if self.connection.server_version() >= (8, 0, 22) { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" };
+        let row: Option<Row> = in_time(PATIENCE, self.connection.query_first(query)).await?;
+        Ok(row.is_some())
+    }
+
+    async fn check_filters(&mut self, channels: &[Channel]) -> Result<()> {
+        let (_, _, only, ignored) = self.binlog_status().await?;
+        // A server with both lists heeds only the first.
+        let (setting, list, logs_listed) =
+            if only.is_empty() { ("binlog_ignore_db", ignored, false) } else { ("binlog_do_db", only, true) };
+        if list.is_empty() {
+            return Ok(());
+        }
+        for name in self.table_names().await? {
+            let is_logged = list.split(',').any(|listed| listed == name.0) == logs_listed;
+            if !is_logged && channels.iter().any(|channel| takes(channel, &name)) {
+                return Err(Error::invalid(format!("{setting} on the source keeps {} out of its binlog", name.0)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The last file, its length, `binlog_do_db` and `binlog_ignore_db`.
+    async fn binlog_status(&mut self) -> Result<(String, u64, String, String)> {
+        let is_renamed = !self.is_mariadb && self.connection.server_version() >= (8, 2, 0);
+        let query = if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
+        let row: Option<Row> = in_time(PATIENCE, self.connection.query_first(query)).await?;
+        let status = row.and_then(|row| {
+            let list = |place: usize| row.get::<Option<String>, usize>(place).flatten().unwrap_or_default();
+            Some((row.get::<String, usize>(0)?, row.get::<u64, usize>(1)?, list(2), list(3)))
+        });
+        status.ok_or_else(|| Error::invalid("the source has no binlog"))
+    }
+
+    async fn executed(&mut self) -> Result<Position> {
+        let sets: Vec<String> = self.rows("SELECT @@GLOBAL.gtid_executed", ()).await?;
+        Position::of_mysql(&sets.concat())
+    }
+
     /// Where the binlog ends. It is told by GTIDs if the server has them, unless `in_file`.
     pub async fn position(&mut self, in_file: bool) -> Result<Position> {
         if self.is_mariadb {
             return Position::of_mariadb(&self.variable("gtid_binlog_pos").await?);
         } else if !in_file && self.variable("gtid_mode").await? == "ON" {
-            let sets: Vec<String> = self.rows("SELECT @@GLOBAL.gtid_executed", ()).await?;
-            return Position::of_mysql(&sets.concat());
+            return self.executed().await;
         }
-        let query =
-            if self.connection.server_version() >= (8, 2, 0) { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
-        let row: Option<Row> = in_time(PATIENCE, self.connection.query_first(query)).await?;
-        let (name, offset) =
-            row.and_then(|row| row.get(0).zip(row.get(1))).ok_or_else(|| Error::invalid("the source has no binlog"))?;
+        let (name, offset, ..) = self.binlog_status().await?;
         Ok(Position::File { server: self.variable("server_uuid").await?, name, offset })
     }
 

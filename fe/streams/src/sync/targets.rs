@@ -22,11 +22,15 @@ fn matches(pattern: &str, name: &str) -> bool {
     middle.split('*').fold(inside, |rest, part| Some(rest?.split_once(part)?.1)).is_some()
 }
 
+pub(super) fn takes(channel: &Channel, (database, name): &Name) -> bool {
+    matches(&channel.database, database) && matches(&channel.table, name)
+}
+
 /// Lists the tables that the job's channels match and that it does not know yet.
 pub(super) fn add_new(job: &Job, tables: &mut Vec<SyncedTable>, names: &[Name]) {
     let channels = &job.definition.channels;
-    for (database, name) in names {
-        let is_match = |channel: &&Channel| matches(&channel.database, database) && matches(&channel.table, name);
+    for both @ (database, name) in names {
+        let is_match = |channel: &&Channel| takes(channel, both);
         let is_known =
             || tables.iter().flat_map(|table| &table.sources).any(|own| (&own.database, &own.name) == (database, name));
         let Some(channel) = channels.iter().find(is_match).filter(|_| !is_known()) else { continue };
@@ -55,7 +59,7 @@ pub(super) fn is_foreign(job: &Job, database: &str) -> bool {
 }
 
 pub(super) fn check_matched(channel: &Channel, names: &[Name]) -> Result<()> {
-    match names.iter().any(|(database, name)| matches(&channel.database, database) && matches(&channel.table, name)) {
+    match names.iter().any(|name| takes(channel, name)) {
         true => Ok(()),
         false => Err(Error::invalid(format!(
             "the source has no table {}.{} that this user can see",
@@ -172,7 +176,10 @@ impl Streams {
                 }
             }
         }
-        target.id = Some(table.id);
+        // What any of its sources has loaded went with the old table.
+        if target.id.replace(table.id) != Some(table.id) {
+            target.sources.iter_mut().for_each(|source| source.needs_copy = true);
+        }
         for (name, data_type) in columns.into_iter().filter(|(name, _)| schema.position_named(name).is_none()) {
             self.add_column(job, &target.name, name, data_type, None).await?;
         }
