@@ -21,7 +21,7 @@ static POSITIONS: [[u8; 8]; 256] = {
 /// Which of the bytes equal `byte`.
 #[inline(always)]
 pub fn equal_to(bytes: &[u8; 64], byte: u8) -> u64 {
-    u8x64::new(*bytes).simd_eq(u8x64::splat(byte)).to_bitmask()
+    u8x64::from_array(*bytes).simd_eq(u8x64::splat(byte)).to_bitmask()
 }
 
 /// The mask of bytes that are each 0 or 1.

@@ -14,6 +14,7 @@ pub mod loads;
 pub mod manifest;
 pub mod partition;
 pub mod password;
+mod prefetch;
 pub mod rows;
 pub mod schema;
 pub mod session;
@@ -25,5 +26,6 @@ pub mod value;
 pub mod view;
 
 pub use error::{Error, ErrorKind, Result};
+pub use prefetch::prefetch;
 pub use types::DataType;
 pub use value::Value;

@@ -1,6 +1,8 @@
 //! Measures and hashes of whole arrays, for both ends of a write.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use std::hint::select_unpredictable;
+
+use arrow::array::{Array, ArrayRef, AsArray, MAX_INLINE_VIEW_LEN};
 use arrow::datatypes::DataType as ArrowType;
 
 use crate::Value;
@@ -9,9 +11,14 @@ use crate::value::{byte_views, map_integers};
 
 /// The bytes that these columns need, leaving out the buffers that a slice or a view merely keeps alive.
 pub fn plain_bytes(columns: &[ArrayRef]) -> usize {
+    let view_bytes = |views: &[u128]| {
+        let lengths = views.iter().map(|&view| view as u32 as usize);
+        let long = lengths.map(|length| select_unpredictable(length > MAX_INLINE_VIEW_LEN as usize, length, 0));
+        size_of_val(views) + long.sum::<usize>()
+    };
     let bytes = |array: &ArrayRef| match array.data_type() {
-        ArrowType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
-        ArrowType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        ArrowType::Utf8View => view_bytes(array.as_string_view().views()),
+        ArrowType::BinaryView => view_bytes(array.as_binary_view().views()),
         ArrowType::Struct(_) => plain_bytes(array.as_struct().columns()),
         other => other.primitive_width().unwrap_or(1) * array.len(),
     };

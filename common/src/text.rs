@@ -53,7 +53,7 @@ pub fn parse_value(text: &[u8], data_type: DataType, zone: TimeZone) -> Result<V
 }
 
 /// Reads any type that is held as an integer. Only a decimal rounds, half away from zero.
-#[inline]
+#[inline(always)]
 pub fn parse_integer(text: &[u8], data_type: DataType, zone: TimeZone) -> Result<i128, Unfit> {
     let text = text.trim_ascii();
     let value = match data_type {
@@ -74,7 +74,7 @@ pub fn parse_integer(text: &[u8], data_type: DataType, zone: TimeZone) -> Result
 }
 
 /// Passes a stored value that `data_type`, which is held as an integer, can hold.
-#[inline]
+#[inline(always)]
 pub fn check_range(value: i128, data_type: DataType) -> Result<i128, Unfit> {
     let fits = match data_type {
         DataType::Decimal { precision, .. } => value.unsigned_abs() < POWERS_OF_TEN[usize::from(precision)] as u128,

@@ -137,6 +137,7 @@ impl DataType {
     }
 
     /// The least and greatest stored value of a type that is held as an integer.
+    #[inline]
     pub fn integer_range(self) -> Option<(i128, i128)> {
         const FIRST_DAY: i128 = -719_528; // 0000-01-01
         const LAST_DAY: i128 = 2_932_896; // 9999-12-31

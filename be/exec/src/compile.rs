@@ -286,7 +286,8 @@ impl Compiler<'_> {
         plan.functions.iter().for_each(|(_, slot)| _ = read.remove(slot));
         let input = self.produce(&plan.input, &read, Vec::new())?;
         let (partition, order, functions) = (plan.partition.clone(), plan.order.clone(), plan.functions.clone());
-        let window = Window { input: Plan::Blank { rows: 0 }, partition, order, functions, limit: plan.limit };
+        let window =
+            Arc::new(Window { input: Plan::Blank { rows: 0 }, partition, order, functions, limit: plan.limit });
         let run = Arc::new(move |spill: &Spill, input: &Pipeline| {
             crate::window::run(input, &window, &spill.slots, &spill.execution)
         });

@@ -11,6 +11,7 @@
 
 mod aggregate;
 mod arrays;
+mod buckets;
 mod call;
 mod cluster;
 mod compile;

@@ -84,6 +84,16 @@ impl Layout {
         &self.0[self.position(slot)].1
     }
 
+    /// A bound on the different combinations of these columns' values.
+    pub fn most_values(&self, slots: &[Slot]) -> u64 {
+        slots.iter().map(|&slot| self.shape(slot).most_values()).fold(1, u64::saturating_mul)
+    }
+
+    /// For rows whose text has been copied.
+    pub fn with_any_text(&self) -> Self {
+        Self(self.0.iter().map(|(slot, shape)| (*slot, shape.with_any_text())).collect())
+    }
+
     /// The same rows, held as these shapes ask. They must fit.
     pub fn hold(&self, Batch { rows, columns }: Batch) -> Batch {
         let columns = columns.into_iter().zip(&self.0).map(|(column, (_, shape))| column.held_as(&shape.kind));

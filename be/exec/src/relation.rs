@@ -92,15 +92,19 @@ impl Relation {
     }
 
     pub fn from_collectors(collectors: Vec<Collector>, layout: &Layout) -> Result<Self> {
-        let rows = collectors.iter().map(|collector| collector.rows).sum();
-        if rows >= u32::MAX as usize {
-            return Err(Error::new(ErrorKind::LimitExceeded, "a join or sort may hold at most 4 billion rows"));
-        }
         let (batches, charges): (Vec<_>, _) = collectors.into_iter().map(|own| (own.batches, own.charge)).unzip();
         let mut batches: Vec<_> = batches.into_iter().flatten().collect();
         batches.sort_by_key(|(place, _)| *place);
+        Self::from_batches(batches.into_iter().map(|(_, batch)| batch).collect(), layout, charges)
+    }
+
+    pub fn from_batches(batches: Vec<Batch>, layout: &Layout, charges: Vec<Charge>) -> Result<Self> {
+        let rows = batches.iter().map(|batch| batch.rows).sum();
+        if rows >= u32::MAX as usize {
+            return Err(Error::new(ErrorKind::LimitExceeded, "a join or sort may hold at most 4 billion rows"));
+        }
         // Each column's pieces are freed as soon as they are joined.
-        let mut pieces: Vec<_> = batches.into_iter().map(|(_, batch)| batch.columns.into_iter()).collect();
+        let mut pieces: Vec<_> = batches.into_iter().map(|batch| batch.columns.into_iter()).collect();
         let mut relation = Self { rows: Batch { rows, columns: Vec::new() }, layout: Layout::default(), charges };
         for (slot, shape) in &layout.0 {
             let column = join_pieces(&pieces.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>(), shape, rows)?;

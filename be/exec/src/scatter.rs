@@ -38,7 +38,30 @@ pub fn rows_by_owner(owners: &[u32], count: usize) -> Vec<Vec<u32>> {
         let rows_of = |wanted| set_rows(&Vec::from_iter(owners.iter().map(|&owner| u8::from(owner == wanted))));
         return (0..count as u32).map(rows_of).collect();
     }
-    let mut rows = vec![Vec::new(); count];
-    owners.iter().zip(0..).for_each(|(&owner, row)| rows[owner as usize].push(row));
-    rows
+    let ByOwner { rows, starts } = ByOwner::new(owners, count);
+    starts.windows(2).map(|own| rows[own[0] as usize..own[1] as usize].to_vec()).collect()
+}
+
+/// A counting sort. Owner `n` has `rows[starts[n]..starts[n + 1]]`, in their order.
+pub struct ByOwner {
+    pub rows: Vec<u32>,
+    pub starts: Vec<u32>,
+}
+
+impl ByOwner {
+    pub fn new(owners: &[u32], count: usize) -> Self {
+        let (mut starts, mut end) = (vec![0u32; count + 1], 0);
+        owners.iter().for_each(|&owner| starts[owner as usize] += 1);
+        for start in &mut starts {
+            end += *start;
+            *start = end;
+        }
+        // Filling each owner's stretch from its end leaves `starts` at its beginning.
+        let mut rows = vec![0; owners.len()];
+        for (row, &owner) in owners.iter().enumerate().rev() {
+            starts[owner as usize] -= 1;
+            rows[starts[owner as usize] as usize] = row as u32;
+        }
+        Self { rows, starts }
+    }
 }

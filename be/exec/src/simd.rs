@@ -1,4 +1,4 @@
-//! Turns masks into row numbers without branching, and prefetches.
+//! Turns masks into row numbers without branching.
 
 use staffa_common::bits;
 
@@ -17,16 +17,4 @@ pub fn compact(rows: &mut [u32], mask: &[u8]) -> usize {
         kept += usize::from(keep);
     }
     kept
-}
-
-/// Asks for the cache line of `slice[index]` ahead of its use. Any index is allowed.
-#[inline(always)]
-pub fn prefetch<T>(slice: &[T], index: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(slice.as_ptr().wrapping_add(index).cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (slice, index);
 }

@@ -10,10 +10,13 @@ use parking_lot::Mutex;
 use staffa_common::Result;
 
 use crate::execution::Execution;
+use crate::keys::{KeyEncoder, KeyTable, Purpose};
 use crate::memory::Charge;
 use crate::pipeline::Layout;
 use crate::plan::{Slot, SortKey};
 use crate::relation::Relation;
+use crate::scatter::ByOwner;
+use crate::simd::set_rows;
 use crate::vector::{Batch, Values, Vector, gather};
 use crate::workers::{self, thread_count};
 
@@ -34,6 +37,29 @@ pub struct RowOrder(Vec<(Vector, SortKey)>);
 impl RowOrder {
     pub fn new(rows: &Batch, layout: &Layout, keys: &[SortKey]) -> Self {
         Self(keys.iter().map(|key| (rows.columns[layout.position(key.slot)].clone(), *key)).collect())
+    }
+
+    /// The first row, each row that differs from the one before it, and then the end.
+    pub fn run_starts(&self, rows: usize) -> Vec<u32> {
+        fn mark<T: Copy>(flags: &mut [u8], values: &[T], differ: impl Fn(T, T) -> bool) {
+            flags
+                .iter_mut()
+                .zip(values.iter().zip(&values[1..]))
+                .for_each(|(flag, (&before, &own))| *flag |= u8::from(differ(before, own)));
+        }
+        let mut flags = vec![0; rows + 1];
+        (flags[0], flags[rows]) = (1, 1);
+        for own @ (column, _) in self.0.iter().filter(|_| rows > 1) {
+            match (&column.values, &column.nulls) {
+                (Values::Int(values), None) => mark(&mut flags[1..], values, |before, own| before != own),
+                _ => {
+                    let order = Self(vec![own.clone()]);
+                    (1..rows as u32)
+                        .for_each(|row| flags[row as usize] |= u8::from(order.compare(row - 1, row).is_ne()));
+                }
+            }
+        }
+        set_rows(&flags)
     }
 
     pub fn compare(&self, left: u32, right: u32) -> Ordering {
@@ -180,6 +206,35 @@ fn sort_bucket(packed: &mut [u128], rest: &RowOrder, execution: &Execution) -> R
         }));
     }
     Ok(())
+}
+
+/// The rows of each partition together, and in order within it. Also gives where each starts, and the last ends.
+pub fn sorted_within(
+    relation: &Relation,
+    partition: &[Slot],
+    keys: &[SortKey],
+    execution: &Arc<Execution>,
+) -> Result<(Vec<u32>, Vec<u32>)> {
+    let shapes = Vec::from_iter(partition.iter().map(|&slot| relation.layout.shape(slot)));
+    let encoder = KeyEncoder::new(&shapes, Purpose::Group, &execution.memory)?;
+    let (mut table, mut numbers) = (KeyTable::new(encoder.words()), Vec::with_capacity(relation.rows.rows));
+    let _charge = Charge::of(&execution.memory, relation.rows.rows * 2 * size_of::<u128>())?;
+    for batch in relation.rows.select(&relation.layout.positions(partition.iter().copied())).split() {
+        numbers.extend(table.insert(&encoder.encode(&Vec::from_iter(&batch.columns), batch.rows)?));
+    }
+    let ByOwner { mut rows, starts } = ByOwner::new(&numbers, table.entries());
+    if keys.is_empty() || table.entries() == rows.len() {
+        return Ok((rows, starts));
+    }
+    let mut order = RowOrder::new(&relation.rows, &relation.layout, keys);
+    let (packed, _, settled_keys) = pack(&order, rows.len());
+    let mut packed = gather(&packed, &rows);
+    order.0.drain(..settled_keys);
+    for own in starts.windows(2).filter(|own| own[1] - own[0] > 1) {
+        sort_bucket(&mut packed[own[0] as usize..own[1] as usize], &order, execution)?;
+    }
+    rows.iter_mut().zip(packed).for_each(|(row, packed)| *row = packed as u32);
+    Ok((rows, starts))
 }
 
 /// The rows in order. Ties keep their order.

@@ -120,6 +120,21 @@ impl Shape {
         if let Kind::Int { min, max } = self.kind { Some((min, max)) } else { None }
     }
 
+    /// A bound on the different values, NULL among them.
+    pub fn most_values(&self) -> u64 {
+        match &self.kind {
+            Kind::Int { min, max } => max.abs_diff(*min).saturating_add(2),
+            Kind::Text(Some(known)) => known.iter().map(|own| own.entries() as u64).sum::<u64>() + 1,
+            _ => u64::MAX,
+        }
+    }
+
+    /// The same, but with any dictionaries.
+    pub fn with_any_text(&self) -> Self {
+        let kind = if let Kind::Text(_) = self.kind { Kind::Text(None) } else { self.kind.clone() };
+        Self { kind, ..*self }
+    }
+
     pub fn union(&self, other: &Self) -> Self {
         Self {
             data_type: self.data_type,

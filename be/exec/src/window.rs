@@ -7,49 +7,51 @@ use arrow::datatypes::SchemaRef;
 use staffa_common::{DataType, Result, Value};
 
 use crate::aggregate::aggregate_frames;
+use crate::arrays::known_type;
+use crate::buckets::Buckets;
 use crate::execution::Execution;
 use crate::memory::Charge;
-use crate::pipeline::Pipeline;
-use crate::plan::{Aggregate, Bound, Frame, Ranking, Slot, Window, WindowFunction};
+use crate::pipeline::{Emit, Layout, Pipeline, Source};
+use crate::plan::{Aggregate, Bound, Frame, Ranking, Slot, SortKey, Window, WindowFunction};
 use crate::relation::{Relation, join_pieces};
-use crate::sort::{RowOrder, grouping_keys, sorted_rows};
+use crate::sort::{RowOrder, grouping_keys, sorted_rows, sorted_within};
 use crate::top::Top;
 use crate::vector::{Shape, Vector};
+use crate::workers::thread_count;
 
 /// The rows that one row's function sees. Neither end ever moves back from one row to the next.
 pub type Span = Range<u32>;
 
-/// Cuts `rows` where `order` tells two neighbours apart.
-fn runs(rows: Span, order: &RowOrder) -> impl Iterator<Item = Span> {
-    let mut start = rows.start;
-    std::iter::from_fn(move || {
-        let end = (start + 1..rows.end).find(|&row| order.compare(row - 1, row).is_ne()).unwrap_or(rows.end);
-        (start < rows.end).then(|| std::mem::replace(&mut start, end)..end)
-    })
-}
+/// Fewer rows are sorted as a whole.
+const BUCKETED_ROWS: u64 = 1 << 16;
+/// With more partitions, few rows of each would be left out early under a limit.
+const MAX_LIMITED_PARTITIONS: u64 = 1 << 18;
 
 /// The partitions of sorted rows.
 pub struct Partitions {
-    spans: Vec<Span>,
+    /// Where each starts, and then where the last ends.
+    starts: Vec<u32>,
     order: RowOrder,
 }
 
 impl Partitions {
-    pub fn new(sorted: &Relation, partition: &[Slot], order: &[crate::plan::SortKey]) -> Self {
+    pub fn new(sorted: &Relation, partition: &[Slot], order: &[SortKey]) -> Self {
         let keys = |keys| RowOrder::new(&sorted.rows, &sorted.layout, keys);
-        Self { spans: runs(0..sorted.rows.rows as u32, &keys(&grouping_keys(partition))).collect(), order: keys(order) }
+        Self { starts: keys(&grouping_keys(partition)).run_starts(sorted.rows.rows), order: keys(order) }
     }
 
     /// Applies `value` to each row's number, its partition and, if they are needed, its peers and their count so far.
     fn each_row<T>(&self, needs_peers: bool, value: impl Fn(u32, &Span, &Span, i64) -> T) -> Vec<T> {
-        let mut values = Vec::with_capacity(self.spans.last().map_or(0, |last| last.end as usize));
-        for partition in &self.spans {
-            if !needs_peers {
-                values.extend(partition.clone().map(|row| value(row, partition, partition, 0)));
-                continue;
-            }
-            for (peers, count) in runs(partition.clone(), &self.order).zip(1..) {
-                values.extend(peers.clone().map(|row| value(row, partition, &peers, count)));
+        let rows = self.starts[self.starts.len() - 1] as usize;
+        let changes = if needs_peers { self.order.run_starts(rows) } else { vec![rows as u32] };
+        let (mut values, mut next) = (Vec::with_capacity(rows), 0);
+        for partition in self.starts.windows(2).map(|own| own[0]..own[1]) {
+            let (mut start, mut count) = (partition.start, 0);
+            while start < partition.end {
+                next += usize::from(changes[next] <= start);
+                let peers = start..changes[next].min(partition.end);
+                (start, count) = (peers.end, count + 1);
+                values.extend(peers.clone().map(|row| value(row, &partition, &peers, count)));
             }
         }
         values
@@ -77,31 +79,82 @@ impl Partitions {
     }
 }
 
-/// The input's rows with the functions' columns, less those that the window's limit rules out.
-pub fn run(input: &Pipeline, window: &Window, slots: &SchemaRef, execution: &Arc<Execution>) -> Result<Pipeline> {
-    let relation = match window.limit.filter(|&(_, limit)| limit > 0 && !window.order.is_empty()) {
+/// The input's rows with the functions' columns, less any that the window's limit rules out.
+pub fn run(input: &Pipeline, window: &Arc<Window>, slots: &SchemaRef, execution: &Arc<Execution>) -> Result<Pipeline> {
+    let limit = window.limit.filter(|&(_, limit)| limit > 0 && !window.order.is_empty());
+    let has_few_partitions = input.layout.most_values(&window.partition) <= MAX_LIMITED_PARTITIONS;
+    let is_large = input.max_rows >= BUCKETED_ROWS && !window.partition.is_empty();
+    let mut relation = match limit.filter(|_| has_few_partitions || !is_large) {
         Some((ranking, limit)) => {
             let (partition, order) = (window.partition.clone(), window.order.clone());
             Top { partition, order, ranking, limit, bound: None }.collect(input, execution)?
         }
+        None if is_large => return in_buckets(input, window, slots, execution),
         None => Relation::collect(input, execution)?,
     };
-    Ok(evaluate(relation, window, slots, execution)?.into_pipeline())
+    let keys = [&grouping_keys(&window.partition)[..], &window.order].concat();
+    relation.reorder(&sorted_rows(&relation, &keys, execution)?);
+    let partitions = Partitions::new(&relation, &window.partition, &window.order);
+    Ok(evaluate(relation, &partitions, window, slots, execution)?.into_pipeline())
 }
 
-/// Sorts `relation` by the window and adds its functions' columns.
+/// Each morsel sorts and evaluates some whole partitions.
+struct InBuckets {
+    buckets: Buckets,
+    window: Arc<Window>,
+    layout: Layout,
+    slots: SchemaRef,
+    execution: Arc<Execution>,
+}
+
+fn in_buckets(
+    input: &Pipeline,
+    window: &Arc<Window>,
+    slots: &SchemaRef,
+    execution: &Arc<Execution>,
+) -> Result<Pipeline> {
+    let buckets = Buckets::collect(input, &window.partition, execution)?;
+    // Running out later, once rows have gone on, would be too late to spill.
+    let row_bytes = 16 * (input.layout.0.len() + window.functions.len()) + 64;
+    Charge::of(&execution.memory, buckets.most_rows() * row_bytes * thread_count().min(buckets.morsels))?;
+    let (mut layout, rows) = (input.layout.with_any_text(), buckets.rows as u64);
+    for (function, slot) in &window.functions {
+        let shape = match function {
+            WindowFunction::Ranking(_) => Shape::integer(DataType::BigInt, 1, rows.max(1) as i64, false),
+            _ => Shape::of_type(known_type(slots.field(*slot).data_type())?),
+        };
+        layout.0.push((*slot, shape));
+    }
+    let (window, slots, execution) = (window.clone(), slots.clone(), execution.clone());
+    Ok(Pipeline::new(InBuckets { buckets, window, layout: layout.clone(), slots, execution }, layout, rows))
+}
+
+impl Source for InBuckets {
+    fn morsels(&self) -> usize {
+        self.buckets.morsels
+    }
+
+    fn read(&self, morsel: usize, emit: Emit) -> Result<()> {
+        let (Self { window, slots, execution, .. }, mut relation) = (self, self.buckets.read(morsel)?);
+        if relation.rows.rows == 0 {
+            return Ok(());
+        }
+        let (rows, starts) = sorted_within(&relation, &window.partition, &window.order, execution)?;
+        relation.reorder(&rows);
+        let partitions = Partitions { starts, order: RowOrder::new(&relation.rows, &relation.layout, &window.order) };
+        let relation = evaluate(relation, &partitions, window, slots, execution)?;
+        relation.rows.split().try_for_each(|batch| emit(self.layout.hold(batch)))
+    }
+}
+
+/// Adds the functions' columns to sorted rows.
 fn evaluate(
     mut relation: Relation,
+    partitions: &Partitions,
     window: &Window,
     slots: &SchemaRef,
     execution: &Arc<Execution>,
 ) -> Result<Relation> {
-    relation.reorder(&sorted_rows(
-        &relation,
-        &[&grouping_keys(&window.partition)[..], &window.order].concat(),
-        execution,
-    )?);
-    let partitions = Partitions::new(&relation, &window.partition, &window.order);
     let rows = relation.rows.rows;
     let _frames = Charge::of(&execution.memory, rows * 32)?;
     for (function, slot) in &window.functions {

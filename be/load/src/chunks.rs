@@ -8,7 +8,7 @@ use staffa_common::{Error, ErrorKind, Result};
 use crate::MAX_ROW_BYTES;
 
 /// Small enough that a chunk and its cells stay in a core's cache.
-pub const CHUNK_BYTES: usize = 1 << 20;
+pub const CHUNK_BYTES: usize = 512 << 10;
 pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// How many rows of `columns` columns to convert at once. Short rows can fill a wide table, so bytes are no bound.

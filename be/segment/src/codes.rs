@@ -4,13 +4,18 @@ use std::hash::BuildHasher;
 
 use arrow::array::{Array, BinaryViewArray};
 use hashbrown::HashTable;
+use staffa_common::prefetch;
 
 /// Offsets into a dictionary must fit 31 bits.
 const MAX_DICTIONARY_BYTES: usize = i32::MAX as usize;
 /// Text of up to this length is all in its view.
 const INLINE_BYTES: u32 = 12;
-/// Rows are hashed this many at a time. Sorted rows' text lies all over memory, and that loop overlaps the misses.
-const HASHED_ROWS: usize = 256;
+/// Rows are hashed this many at a time. Sorted rows' text lies all over memory, so it is asked for ahead.
+const HASHED_ROWS: usize = 128;
+/// If most of this many first rows differ, room is made for the rest to differ too.
+const SAMPLED_ROWS: usize = 32 * HASHED_ROWS;
+/// Short values are first looked for in a table that keeps one for each hash.
+const RECENT_VIEWS: usize = 2048;
 
 /// Distinct values, end to end.
 pub(crate) struct Entries {
@@ -41,19 +46,39 @@ pub(crate) fn assign_codes(array: &BinaryViewArray) -> Option<(Vec<i64>, Entries
     let spread = |tag: u32| u64::from(tag).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let (mut codes, mut entries) = (Vec::with_capacity(array.len()), Entries { bytes: Vec::new(), starts: vec![0] });
     let (mut short, mut long) = (foldhash::HashMap::<u128, u32>::default(), HashTable::<(u32, u32)>::new());
-    let mut tags = [0; HASHED_ROWS];
+    // No view is all ones.
+    let mut recent = vec![(u128::MAX, 0); array.len().next_power_of_two().min(RECENT_VIEWS)];
+    let (mut tags, mut long_rows) = ([0; HASHED_ROWS], [0; HASHED_ROWS]);
     for views in array.views().chunks(HASHED_ROWS) {
-        let rows = (codes.len()..).zip(views);
-        for ((row, _), tag) in rows.clone().zip(&mut tags).filter(|((_, view), _)| **view as u32 > INLINE_BYTES) {
-            *tag = hasher.hash_one(array.value(row)) as u32;
+        let (first, mut count) = (codes.len(), 0);
+        for (offset, &view) in views.iter().enumerate() {
+            long_rows[count] = offset;
+            count += usize::from(view as u32 > INLINE_BYTES);
         }
-        for ((row, &view), &tag) in rows.zip(&tags) {
+        for text in long_rows[..count].iter().map(|offset| array.value(first + offset)) {
+            prefetch(text, 0);
+            prefetch(text, text.len() - 1);
+        }
+        long_rows[..count]
+            .iter()
+            .for_each(|&offset| tags[offset] = hasher.hash_one(array.value(first + offset)) as u32);
+        if first == SAMPLED_ROWS && entries.entries() > SAMPLED_ROWS / 2 {
+            long.reserve(long.len() * (array.len() / SAMPLED_ROWS), |&(tag, _)| spread(tag));
+            entries
+                .bytes
+                .reserve((entries.bytes.len() * (array.len() / SAMPLED_ROWS)).min(array.total_buffer_bytes_used()));
+        }
+        for ((row, &view), &tag) in (first..).zip(views).zip(&tags) {
             let next = entries.entries() as u32;
             let code = if array.is_null(row) {
                 codes.push(0);
                 continue;
             } else if view as u32 <= INLINE_BYTES {
-                *short.entry(view).or_insert(next)
+                let place = hasher.hash_one(view) as usize & (recent.len() - 1);
+                if recent[place].0 != view {
+                    recent[place] = (view, *short.entry(view).or_insert(next));
+                }
+                recent[place].1
             } else {
                 let is_match =
                     |&(other, code): &(u32, u32)| other == tag && entries.entry(code as usize) == array.value(row);

@@ -17,6 +17,7 @@ use staffa_common::value::binary_array;
 use crate::block::Scratch;
 use crate::codes::Entries;
 use crate::page::{PAGE_ROWS, Page};
+use crate::symbols::compress;
 
 /// Below this, finding the symbols takes longer than all the rest of a small load.
 const FSST_MIN_BYTES: usize = 64 << 10;
@@ -92,7 +93,7 @@ impl Dictionary {
         if bytes.len() >= FSST_MIN_BYTES {
             // Entries are compressed as one text, so the sample is cut from that text too.
             let compressor = Compressor::train(&bytes.chunks(512).collect());
-            let compressed = compressor.compress(&bytes);
+            let compressed = compress(&compressor, &bytes);
             if compressed.len() < bytes.len() / 10 * 9 {
                 let table = compressor.symbol_table().iter().map(|symbol| symbol.to_u64());
                 symbols = table.zip(compressor.symbol_lengths().iter().copied()).collect();

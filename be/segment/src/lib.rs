@@ -13,6 +13,7 @@ mod page;
 mod reader;
 mod seek;
 mod sketch;
+mod symbols;
 mod writer;
 
 pub use block::{BLOCK_ROWS, Block, Decoded, Scratch};

@@ -115,8 +115,13 @@ impl Writer {
         if column.data_type.is_sketch() {
             return Ok((Value::Bytes(Vec::new()), Value::Bytes(vec![u8::MAX])));
         }
-        let (min, max) =
-            entries.iter().fold((entries[0], entries[0]), |(min, max), &entry| (min.min(entry), max.max(entry)));
+        // The first bytes settle most comparisons, with no call.
+        let headed = entries.iter().map(|&entry| {
+            let head = entry.first_chunk().copied();
+            (u128::from_be_bytes(head.unwrap_or_else(|| std::array::from_fn(|at| *entry.get(at).unwrap_or(&0)))), entry)
+        });
+        let bounds = headed.map(|own| (own, own)).reduce(|(min, max), (own, _)| (min.min(own), max.max(own)));
+        let ((_, min), (_, max)) = bounds.expect("a dictionary has an entry");
         Ok((lower_bound(min, column.data_type), upper_bound(max, column.data_type)))
     }
 

@@ -87,7 +87,7 @@ fn groups<'a>(job: &RewriteJob, runs: &'a [MarkedRun]) -> Vec<Group<'a>> {
 fn merge(schema: &TableSchema, runs: &[&MarkedRun]) -> Result<Rows> {
     let kept = |marked: &&MarkedRun| {
         let mut rows = vec![0; marked.dead.as_ref().map(|_| marked.kept_rows())?];
-        (marked.run.all_rows() - marked.dead.as_deref()?).iter().next_many(&mut rows);
+        _ = (marked.run.all_rows() - marked.dead.as_deref()?).iter().next_many(&mut rows);
         Some(rows)
     };
     let kept: Vec<Option<Vec<u32>>> = runs.iter().map(kept).collect();

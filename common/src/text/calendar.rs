@@ -25,7 +25,7 @@ pub fn civil_from_days(days: i32) -> (i32, u32, u32) {
 }
 
 /// Days since 1970-01-01, if the date exists and lies in the years 0000 to 9999.
-#[inline]
+#[inline(always)]
 pub fn days_from_civil(year: i32, month: u32, day: u32) -> Option<i32> {
     if !(0..=9999).contains(&year) || !(1..=12).contains(&month) || day == 0 || day > days_in_month(year, month) {
         return None;
@@ -52,13 +52,13 @@ pub fn micros_from_clock(hour: u32, minute: u32, second: u32) -> Option<i64> {
 }
 
 /// Reads trimmed text as microseconds since 1970.
-#[inline]
+#[inline(always)]
 pub(super) fn parse_date_time(text: &[u8], zone: TimeZone) -> Result<i64, Unfit> {
     parse_canonical(text).or_else(|| DateReader(text).date_time(zone)).ok_or(Unfit::Malformed)
 }
 
 /// `YYYY-MM-DD` and `YYYY-MM-DD hh:mm:ss`, which nearly all loads use.
-#[inline]
+#[inline(always)]
 fn parse_canonical(text: &[u8]) -> Option<i64> {
     let pair = |tens: u8, ones: u8| {
         (tens.is_ascii_digit() && ones.is_ascii_digit()).then(|| u32::from(tens - b'0') * 10 + u32::from(ones - b'0'))

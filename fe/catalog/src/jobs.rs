@@ -76,7 +76,7 @@ pub enum JobState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub partitions: BTreeMap<i32, Offsets>,
-    /// `None` until the first copy has committed.
+    /// `None` until the first copy has committed, and after `COPY ALL`.
     pub binlog: Option<String>,
     /// How old the last change was when it was read. 0 once the source has nothing newer.
     pub delay_seconds: Option<u64>,

@@ -165,7 +165,8 @@ impl Intake {
             if max_filter_ratio == 0.0 {
                 tally.check(0.0)?;
             }
-            let origin = |line| Origin { kind: self.kind, name: &label, topic: None, offset: line as i64 };
+            let origin =
+                |line| Origin { kind: self.kind, name: &label, topic: None, offset: line as i64, rejected_at: None };
             self.ingest.keep_rejected(&mut self.transaction, request, header.as_deref(), rejections, origin).await?;
             tally.write_time += started.elapsed();
         }

@@ -1,5 +1,6 @@
 //! Carries input to the thread that parses it, and the parsed rows back.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -11,20 +12,33 @@ use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use crate::LoadRequest;
 
+/// Waking the parser's thread costs as much as parsing a small part, so parts go in bundles of this size.
+const BUNDLE_BYTES: usize = 512 << 10;
+const MAX_BUNDLED_PARTS: usize = 256;
+
+type Bundle = VecDeque<Bytes>;
+
 /// Passes the body on, and then `None`. Stops early if the parser has.
 pub(crate) async fn forward(
     mut body: impl Stream<Item = Result<Bytes>> + Unpin,
-    parser: Sender<Option<Bytes>>,
+    parser: Sender<Option<Bundle>>,
     bytes: &mut u64,
 ) -> Result<()> {
-    loop {
-        let part = body.try_next().await?;
-        *bytes += part.as_ref().map_or(0, |part| part.len() as u64);
-        let is_end = part.is_none();
-        if parser.send(part).await.is_err() || is_end {
-            return Ok(());
+    let (mut bundle, mut sent) = (Bundle::new(), *bytes);
+    while let Some(part) = body.try_next().await? {
+        *bytes += part.len() as u64;
+        bundle.push_back(part);
+        if *bytes - sent >= BUNDLE_BYTES as u64 || bundle.len() == MAX_BUNDLED_PARTS {
+            sent = *bytes;
+            if parser.send(Some(std::mem::take(&mut bundle))).await.is_err() {
+                return Ok(());
+            }
         }
     }
+    for last in [Some(bundle), None] {
+        drop(parser.send(last).await);
+    }
+    Ok(())
 }
 
 /// The rows of input that is being parsed. Dropping it stops the parser.
@@ -33,10 +47,10 @@ pub struct Parsed(Receiver<Result<Option<Rows>>>);
 type Emit<'a> = &'a mut dyn FnMut(Result<Rows>) -> Result<()>;
 
 impl Parsed {
-    pub(crate) fn of_body(request: &LoadRequest) -> Result<(Sender<Option<Bytes>>, Self)> {
+    pub(crate) fn of_body(request: &LoadRequest) -> Result<(Sender<Option<Bundle>>, Self)> {
         let (schema, options) = (request.table.definition.schema.clone(), request.read.clone());
-        let (sender, parts) = channel(4);
-        let body = BodyReader { parts, current: Some(Bytes::new()) };
+        let (sender, parts) = channel(2);
+        let body = BodyReader { parts, current: Some(Bundle::new()) };
         Ok((sender, Self::start(move |emit| staffa_load::read(body, schema, options)?.try_for_each(emit))?))
     }
 
@@ -65,16 +79,23 @@ impl Parsed {
 }
 
 struct BodyReader {
-    parts: Receiver<Option<Bytes>>,
+    parts: Receiver<Option<Bundle>>,
     /// `None` after the body's end.
-    current: Option<Bytes>,
+    current: Option<Bundle>,
 }
 
 impl Read for BodyReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.current.as_ref().is_some_and(Bytes::is_empty) {
-            self.current = self.parts.blocking_recv().ok_or_else(|| io::Error::other("the body was cut short"))?;
+        while let Some(bundle) = &mut self.current {
+            match bundle.front_mut() {
+                Some(part) if part.is_empty() => _ = bundle.pop_front(),
+                Some(part) => return part.reader().read(buffer),
+                None => {
+                    self.current =
+                        self.parts.blocking_recv().ok_or_else(|| io::Error::other("the body was cut short"))?
+                }
+            }
         }
-        self.current.as_mut().map_or(Ok(0), |part| part.reader().read(buffer))
+        Ok(0)
     }
 }

@@ -7,7 +7,7 @@ use staffa_catalog::Ddl;
 use staffa_catalog::jobs::Properties;
 use staffa_catalog::state::Table;
 use staffa_common::partition::PartitionBounds;
-use staffa_common::types::{MAX_STRING_BYTES, MICROS_PER_DAY, MICROS_PER_SECOND};
+use staffa_common::types::{MAX_STRING_BYTES, MICROS_PER_DAY};
 use staffa_common::value::array_of;
 use staffa_common::{Error, ErrorKind, Result, Value};
 use staffa_load::Rejection;
@@ -44,6 +44,8 @@ pub struct Origin<'a> {
     pub topic: Option<(&'a str, i32)>,
     /// Of a message, or else the line.
     pub offset: i64,
+    /// When the row was first rejected, if that was not now.
+    pub rejected_at: Option<i64>,
 }
 
 impl Ingest {
@@ -62,10 +64,10 @@ impl Ingest {
         let mut settings = request.settings.clone();
         settings.extend(header.map(|names| (HEADER_NAMES.to_owned(), serde_json::json!(names).to_string())));
         let settings = serde_json::json!(settings).to_string();
-        let second = self.catalog.now_micros() / MICROS_PER_SECOND * MICROS_PER_SECOND;
-        let now = self.zone(Settings::Properties(&Properties::new()))?.to_local(second);
+        let now = self.zone(Settings::Properties(&Properties::new()))?.to_local(self.catalog.now_micros());
         let describe = |mut rejection: Rejection| {
-            let (Origin { kind, name, topic, offset }, limit) = (origin_of(rejection.place), MAX_STRING_BYTES as usize);
+            let (Origin { kind, name, topic, offset, rejected_at }, limit) =
+                (origin_of(rejection.place), MAX_STRING_BYTES as usize);
             let extent = match rejection.text.as_ref().filter(|text| text.len() <= limit) {
                 None => extent::PART,
                 Some(_) if rejection.is_outer => extent::MESSAGE,
@@ -80,7 +82,13 @@ impl Ingest {
             let (place, raw) =
                 ([topic, partition, Value::Int(offset.into())], rejection.text.map_or(Value::Null, Value::Bytes));
             let rest = [reason, raw, Value::text(extent), Value::text(&settings)];
-            table.into_iter().chain([Value::Int(now.into())]).chain(source).chain(place).chain(rest).collect()
+            table
+                .into_iter()
+                .chain([Value::Int(rejected_at.unwrap_or(now).into())])
+                .chain(source)
+                .chain(place)
+                .chain(rest)
+                .collect()
         };
         let rows: Vec<Vec<Value>> = rejections.into_iter().map(describe).collect();
         let table = self.rejected_table().await?;

@@ -348,7 +348,10 @@ impl SqlSession {
                 self.check_writable(&context)?;
                 let replay =
                     frontend.streams.replay(&context.user, table.database_or(database)?, &table.name, selection);
-                let counts = running.guard(replay.boxed()).await?;
+                let (transaction, counts) = running.guard(replay.boxed()).await?;
+                if let Some(transaction) = transaction {
+                    transaction.interrupted_by(running.interruption()).commit().boxed().await?;
+                }
                 self.commit_noter()();
                 let columns =
                     [("Loaded", counts.loaded), ("Rejected", counts.rejected), ("Unselected", counts.unselected)];

@@ -43,12 +43,19 @@ struct Stored {
 }
 
 impl Streams {
-    pub async fn replay(&self, user: &str, database: &str, table: &str, selection: Option<Expr>) -> Result<RowCounts> {
+    /// Leaves the commit to the caller, if there is anything to commit.
+    pub async fn replay(
+        &self,
+        user: &str,
+        database: &str,
+        table: &str,
+        selection: Option<Expr>,
+    ) -> Result<(Option<Transaction>, RowCounts)> {
         let (ingest, mut counts) = (&self.ingest, RowCounts::default());
         let snapshot = ingest.catalog.snapshot().await?;
         let target = snapshot.table(database, table)?.id;
         if snapshot.table(DATABASE, TABLE).is_err() {
-            return Ok(counts);
+            return Ok((None, counts));
         }
         let mut transaction = ingest.writer.begin_transaction(snapshot.database(database)?.id, None).await?;
         let list = ingest.rejected_table().await?;
@@ -88,7 +95,7 @@ impl Streams {
             let settings = settings_of(&reading, database, table, &snapshot)?;
             counts += self.read_again(&mut transaction, [user, database, table], &reading, settings, rows).await?;
         }
-        transaction.commit().await.map(|()| counts)
+        Ok((Some(transaction), counts))
     }
 
     async fn read_again(
@@ -109,12 +116,13 @@ impl Streams {
             let (own, rejections) = request.write(transaction, read).await?;
             counts += own;
             let origin = |place: u64| {
-                let Stored { topic, offset, .. } = &rows[place as usize];
+                let Stored { topic, offset, rejected_at, .. } = &rows[place as usize];
                 Origin {
                     kind,
                     name,
                     topic: topic.as_ref().map(|(topic, number)| (topic.as_str(), *number)),
                     offset: *offset,
+                    rejected_at: Some(*rejected_at),
                 }
             };
             self.ingest.keep_rejected(transaction, &request, header.as_deref(), rejections, origin).await?;
@@ -136,7 +144,7 @@ fn stored_rows(batch: &RecordBatch) -> impl Iterator<Item = (Reading, Stored)> {
     })
 }
 
-/// Runs of rows that are read alike, oldest first. Within one second, each source's rows stay together.
+/// Runs of rows that are read alike, oldest first.
 fn in_order(groups: BTreeMap<Reading, Vec<Stored>>) -> Vec<(Arc<Reading>, Vec<Stored>)> {
     let mut rows: Vec<(Arc<Reading>, Stored)> = Vec::new();
     for (reading, own) in groups {

@@ -221,9 +221,9 @@ impl Load {
         let excess = self.buffers.plain_bytes.saturating_sub(self.writer.options.small_load_bytes);
         self.buffers.close_fullest(excess, Buffer::plain_bytes);
         interrupt.guard(self.spill_full()).await??;
-        interrupt.guard(self.staging.finish_spills()).await??;
+        let is_large = interrupt.guard(self.staging.finish_spills()).await??;
         if !has_turn {
-            interrupt.guard(self.writer.keep_pace(self.table.id)).await?;
+            interrupt.guard(self.writer.keep_pace(self.table.id, is_large)).await?;
         }
         let planned_ids = self.create_partitions().await?;
         let deletes_by_place = !self.marks.is_empty();

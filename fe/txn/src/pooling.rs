@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -12,6 +13,7 @@ use staffa_common::ids::{DatabaseId, TableId, TxnId};
 use staffa_common::rows::plain_bytes;
 use staffa_common::{Error, ErrorKind, Result};
 use tokio::sync::{Notify, SetOnce};
+use tokio::time::timeout;
 
 use crate::router::Router;
 use crate::turns::Locks;
@@ -19,6 +21,8 @@ use crate::{LoadOptions, Writer};
 
 /// One pool is staged while another's entry is written.
 const POOLS_IN_FLIGHT: u32 = 2;
+/// But where commits are this quick, waiting for the one ahead makes fuller pools and fewer syncs.
+const QUICK_COMMIT: Duration = Duration::from_millis(2);
 /// A larger write gains nothing by sharing.
 const MAX_POOLED_BYTES: usize = 64 << 10;
 
@@ -102,9 +106,16 @@ impl Writer {
                 Error::new(ErrorKind::Cancelled, "a write that shared the load was interrupted")
             }
         };
+        let lane = async {
+            let lanes = self.pools.lanes.of(key.0);
+            match timeout(QUICK_COMMIT, lanes.clone().write_owned()).await {
+                Ok(only) => only.downgrade(),
+                Err(_) => lanes.read_owned().await,
+            }
+        };
         let lane = tokio::select! {
             biased;
-            lane = self.pools.lanes.of(key.0).read_owned() => Ok(lane),
+            lane = lane => Ok(lane),
             cause = interrupted() => Err(cause),
         };
         let Pool { table, rows, .. } = self.pools.open.lock().remove(&key).expect("only this task closes the pool");

@@ -9,6 +9,7 @@ use staffa_catalog::placement::{Bucket, PlacementChange};
 use staffa_catalog::state::Table;
 use staffa_common::ids::{TableId, Version};
 use staffa_common::manifest::{ShardManifest, Step};
+use staffa_common::schema::KeyModel;
 use staffa_common::{ErrorKind, Result};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -24,6 +25,8 @@ const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(60);
 const STALL_FLUSHES: usize = 16;
 /// Writers also wait once a shard has this many segments that await a merge.
 const STALL_SEGMENTS: usize = 1024;
+/// A large load into a keyed table waits while a shard has this many rows of other large loads pending.
+const STALL_KEYED_ROWS: usize = 1 << 20;
 
 /// What the scheduler remembers of a shard.
 struct Watch {
@@ -233,11 +236,18 @@ impl Scheduler {
 
 impl Writer {
     /// Waits, though not for ever, while flush or compaction is far behind on the table.
-    pub(crate) async fn keep_pace(&self, table: TableId) {
+    pub(crate) async fn keep_pace(&self, table: TableId, is_large: bool) {
         let options = &self.options;
+        // The next query would have to find the old rows of all these.
+        let has_unsettled_keys = |table: &Table| {
+            let rows = |step: &Step| if let Step::Segment(segment) = step { segment.rows as usize } else { 0 };
+            let pending = table.shards.iter().map(|shard| steps(&shard.manifest).map(rows).sum::<usize>());
+            table.definition.schema.model != KeyModel::Duplicate && pending.max() >= Some(STALL_KEYED_ROWS)
+        };
         let is_behind = |state: &CatalogState| {
             let mut shards = state.tables.get(&table).into_iter().flat_map(|table| &table.shards);
             state.placement.backlogged.contains(&table)
+                || is_large && state.tables.get(&table).is_some_and(|table| has_unsettled_keys(table))
                 || shards.any(|shard| holds_flushes(&shard.manifest, options, STALL_FLUSHES))
         };
         let mut changes = self.catalog.subscribe();

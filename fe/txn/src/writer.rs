@@ -116,7 +116,7 @@ impl Writer {
     /// Waits until no other load or rewrite can commit to the table. Take the snapshot after this returns.
     pub async fn turn(&self, table: TableId) -> Result<Turn> {
         // A commit that holds the turn cannot wait for a flush, so it is slowed here.
-        self.keep_pace(table).await;
+        self.keep_pace(table, false).await;
         self.turns.take(table).await
     }
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use staffa_common::Result;
+use staffa_common::{Result, prefetch};
 
 use super::lanes::{Groups, Lane, Pending, sketch_bytes};
 use super::{Grouping, MORSEL_SKETCH_BYTES};
@@ -14,7 +14,6 @@ use crate::execution::Execution;
 use crate::keys::{KeyTable, Words, hash_keys};
 use crate::memory::Charge;
 use crate::pipeline::{Emit, Feed, Pipeline, Source};
-use crate::simd::prefetch;
 use crate::vector::{Batch, MAX_BATCH_ROWS, Values};
 
 const PARTITIONS: usize = 256;

@@ -9,6 +9,7 @@ use crate::keys::{KeyEncoder, KeyTable, Purpose};
 use crate::memory::Charge;
 use crate::plan::Slot;
 use crate::relation::Relation;
+use crate::scatter::ByOwner;
 use crate::simd::set_rows;
 use crate::vector::{MAX_BATCH_ROWS, Vector, gather};
 
@@ -197,19 +198,11 @@ fn rows_by_key(numbers: &[u32], keyed_rows: &[u32], distinct: usize) -> (RowsByK
         numbers.iter().zip(keyed_rows).for_each(|(&number, &row)| rows[number as usize] = row);
         return (RowsByKey::Unique(rows), 1);
     }
-    let mut starts = vec![0u32; distinct + 1];
-    numbers.iter().for_each(|&number| starts[number as usize] += 1);
-    let max_matches = starts.iter().max().map_or(1, |&count| count.into());
-    let mut end = 0;
-    for start in &mut starts {
-        end += *start;
-        *start = end;
+    let ByOwner { mut rows, starts } = ByOwner::new(numbers, distinct);
+    let max_matches = starts.windows(2).map(|own| own[1] - own[0]).max().map_or(1, u64::from);
+    if keyed_rows.last().is_some_and(|&last| last as usize >= keyed_rows.len()) {
+        rows = gather(keyed_rows, &rows);
     }
-    // Filling each key's stretch from its end leaves `starts` at its beginning.
-    let mut rows = vec![0; numbers.len() + SHORT_RUN];
-    for (&number, &row) in numbers.iter().zip(keyed_rows).rev() {
-        starts[number as usize] -= 1;
-        rows[starts[number as usize] as usize] = row;
-    }
+    rows.extend([0; SHORT_RUN]);
     (RowsByKey::Many { starts, rows }, max_matches)
 }

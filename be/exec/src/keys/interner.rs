@@ -10,12 +10,11 @@ use arrow::array::{BinaryViewArray, make_view};
 use arrow::buffer::Buffer;
 use foldhash::fast::RandomState;
 use parking_lot::RwLock;
-use staffa_common::{Error, ErrorKind, Result};
+use staffa_common::{Error, ErrorKind, Result, prefetch};
 use staffa_segment::Dictionary;
 
 use crate::memory::{Charge, MemoryBudget};
 use crate::recent::Recent;
-use crate::simd::prefetch;
 
 /// The id that a lookup gives for a string that was never added.
 pub const ABSENT: u32 = u32::MAX - 2;

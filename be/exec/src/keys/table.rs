@@ -3,7 +3,9 @@
 use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 
-use crate::simd::{compact, prefetch};
+use staffa_common::prefetch;
+
+use crate::simd::compact;
 
 /// Past this many slots the table has left the second-level cache, and lookups prefetch.
 const CACHED_SLOTS: usize = 1 << 17;

@@ -20,7 +20,7 @@ use crate::pipeline::{Emit, Feed, Layout, Pipeline, Source};
 use crate::plan::Slot;
 use crate::relation::{Collector, Relation};
 use crate::scatter::hash_values;
-use crate::vector::{Batch, Kind};
+use crate::vector::Batch;
 
 const PARTITION_BITS: u32 = 5;
 /// What is left after this many cuts shares one key, and no further cut would help.
@@ -155,13 +155,7 @@ impl Spill {
 
 impl Keyed {
     fn most_bytes(&self, input: &Pipeline) -> u64 {
-        let values = |&key: &Slot| match &input.layout.shape(key).kind {
-            _ if self.holds_rows => u64::MAX,
-            Kind::Int { min, max } => max.abs_diff(*min).saturating_add(2),
-            Kind::Text(Some(known)) => known.iter().map(|own| own.entries() as u64).sum::<u64>() + 1,
-            _ => u64::MAX,
-        };
-        let held = self.keys.iter().map(values).fold(1, u64::saturating_mul).min(input.max_rows);
+        let held = if self.holds_rows { u64::MAX } else { input.layout.most_values(&self.keys) }.min(input.max_rows);
         held.saturating_mul(CELL_BYTES * (input.layout.0.len() + self.output.len()) as u64)
     }
 }

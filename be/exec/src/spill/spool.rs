@@ -13,7 +13,7 @@ use crate::packing::{Known, pack, unpack};
 use crate::pipeline::{Emit, Layout, Pipeline, Source};
 use crate::relation::join_pieces;
 use crate::scatter::rows_by_owner;
-use crate::vector::{Batch, Kind, MAX_BATCH_ROWS};
+use crate::vector::{Batch, MAX_BATCH_ROWS};
 
 /// Rows are dealt this many at a time, so that each partition's share makes a fair batch.
 const DEALT_ROWS: usize = 1 << 15;
@@ -46,12 +46,7 @@ fn failure(error: std::io::Error) -> Error {
 
 impl Spool {
     pub fn new(memory: &MemoryBudget, layout: &Layout, partitions: usize, dealer: Dealer) -> Result<Arc<Self>> {
-        let mut layout = layout.clone();
-        for (_, shape) in &mut layout.0 {
-            if let Kind::Text(known) = &mut shape.kind {
-                *known = None;
-            }
-        }
+        let layout = layout.with_any_text();
         let file = tempfile::tempfile_in(memory.spill_dir()).map_err(failure)?;
         let partitions = (0..partitions).map(|_| Mutex::default()).collect();
         Ok(Arc::new(Self { file, length: 0.into(), layout, dealer, waiting: Mutex::default(), partitions }))

@@ -13,7 +13,7 @@ pub use envelope::{Envelope, EnvelopeKind};
 use object::{Member, ObjectParser};
 pub use paths::Path;
 pub(crate) use paths::{Paths, take_roots};
-use pattern::Pattern;
+use pattern::{BLOCK_BYTES, Pattern};
 use staffa_common::schema::Column;
 use staffa_common::{DataType, Error, ErrorKind, Result};
 
@@ -106,10 +106,12 @@ impl Keys {
         rows.rejections = chunk.cut.rejections;
         let (mut parser, mut cells, mut unescaped) = (ObjectParser::new(), Vec::new(), Vec::new());
         let (mut pattern, is_utf8) = (Pattern::default(), simdutf8::basic::from_utf8(&chunk.text).is_ok());
-        for (range, line) in chunk.cut.objects {
-            // The cells that it does not set are absent, as they were in the object that it came from.
-            if pattern.read(&chunk.text, range.clone(), &self.verbatim, &mut cells).is_some() {
-                rows.push(line, range, &cells);
+        let (mut objects, mut streak) = (&chunk.cut.objects[..], 0);
+        while let Some((range, line)) = objects.first().cloned() {
+            // Where objects often differ, little is read in vain.
+            let alike = pattern.read(&chunk.text, &objects[..objects.len().min(streak + 1)], &self.verbatim, &mut rows);
+            (objects, streak) = if alike > 0 { (&objects[alike..], streak + alike) } else { (&objects[1..], 0) };
+            if alike > 0 {
                 continue;
             }
             pattern.start(range.start);
@@ -148,7 +150,7 @@ impl Keys {
             match parsed {
                 Ok(()) if matched || members == 0 => {
                     // A gap near the end of the text was not read whole.
-                    if is_utf8 && range.end + 16 <= chunk.text.len() {
+                    if is_utf8 && range.end + BLOCK_BYTES <= chunk.text.len() {
                         pattern.finish(range.end);
                     }
                     rows.push(line, range, &cells);

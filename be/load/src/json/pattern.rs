@@ -2,7 +2,12 @@
 
 use std::ops::Range;
 
-use crate::cells::{Cell, CellKind};
+use wide::u8x32;
+
+use crate::cells::{Cell, CellKind, TextRows};
+
+/// So many are read side by side.
+const MAX_OBJECTS: usize = 32;
 
 /// What lies between the values of a valid object.
 #[derive(Default)]
@@ -17,13 +22,17 @@ pub(super) struct Pattern {
 
 struct Gap {
     at: Range<usize>,
-    /// Its first 16 bytes, and the mask of those that it has.
-    start: u128,
-    mask: u128,
+    /// Its first 32 bytes, and a mask of those that it has.
+    start: u8x32,
+    mask: u32,
 }
 
-fn block_at(text: &[u8], at: usize) -> Option<u128> {
-    text.get(at..)?.first_chunk().map(|block| u128::from_le_bytes(*block))
+/// The pattern reads this many bytes at a time.
+pub(super) const BLOCK_BYTES: usize = 32;
+
+#[inline(always)]
+fn block_at(text: &[u8], at: usize) -> Option<u8x32> {
+    text.get(at..)?.first_chunk().copied().map(u8x32::from_array)
 }
 
 impl Pattern {
@@ -34,67 +43,88 @@ impl Pattern {
 
     pub fn add(&mut self, text: &[u8], value: Range<usize>, column: Option<usize>) {
         let at = std::mem::replace(&mut self.end, value.end)..value.start;
-        let mask = u128::MAX >> (8 * (16 - at.len().min(16)));
-        self.members.push((Gap { start: block_at(text, at.start).unwrap_or(0) & mask, mask, at }, column));
+        let mask = !u32::MAX.unbounded_shl(at.len() as u32);
+        self.members.push((Gap { start: block_at(text, at.start).unwrap_or_default(), mask, at }, column));
     }
 
     pub fn finish(&mut self, end: usize) {
         self.closing = Some(self.end..end);
     }
 
-    /// Sets the cells of the pattern's columns. `text` is valid UTF-8. `None` leaves the object to the parser.
-    #[inline]
-    pub fn read(&self, text: &[u8], object: Range<usize>, verbatim: &[bool], cells: &mut [Cell]) -> Option<()> {
-        let (closing, mut at) = (self.closing.clone()?, object.start);
+    /// Adds the first of `objects` to `rows`, as many as fit the pattern, and gives their number. `text` is valid UTF-8.
+    ///
+    /// Each member must wait to learn where the one before it ends. So it is read in every object before the next is.
+    pub fn read(&self, text: &[u8], objects: &[(Range<usize>, u64)], verbatim: &[bool], rows: &mut TextRows) -> usize {
+        let Some(closing) = self.closing.clone() else { return 0 };
+        let (mut places, mut count) = ([0; MAX_OBJECTS], objects.len().min(MAX_OBJECTS));
+        places.iter_mut().zip(objects).for_each(|(at, (object, _))| *at = object.start);
+        let mut cells = [Cell::ABSENT; MAX_OBJECTS];
         for (gap, column) in &self.members {
-            let start = at + gap.at.len();
-            let has_rest = || gap.at.len() <= 16 || text.get(at..start) == Some(&text[gap.at.clone()]);
-            if block_at(text, at)? & gap.mask != gap.start || !has_rest() {
-                return None;
-            }
-            let kind;
-            (at, kind) = value_end(text, start)?;
-            if let Some(column) = *column {
-                cells[column] = match kind {
-                    CellKind::Quoted if verbatim[column] => Cell::new(start..at, CellKind::Json),
-                    CellKind::Quoted => Cell::new(start + 1..at - 1, kind),
-                    _ => Cell::new(start..at, kind),
-                };
-            }
+            let is_verbatim = column.is_some_and(|column| verbatim[column]);
+            let mut read = places[..count].iter_mut().zip(&mut cells);
+            count = read.position(|(at, cell)| gap.read_member(text, at, is_verbatim, cell).is_none()).unwrap_or(count);
+            column.iter().for_each(|&column| rows.columns[column].extend_from_slice(&cells[..count]));
         }
-        text.get(at..object.end).filter(|rest| rest.iter().eq(&text[closing])).map(drop)
+        let closes = |(at, (object, _)): &(&usize, &(Range<usize>, u64))| {
+            text.get(**at..object.end).is_some_and(|rest| rest.iter().eq(&text[closing.clone()]))
+        };
+        let count = places[..count].iter().zip(objects).take_while(closes).count();
+        objects[..count].iter().for_each(|(object, line)| rows.push(*line, object.clone(), &[]));
+        rows.columns.iter_mut().for_each(|column| column.resize(rows.lines.len(), Cell::ABSENT));
+        count
     }
 }
 
-const ONES: u64 = u64::from_le_bytes([1; 8]);
-const TOPS: u64 = 0x80 * ONES;
+impl Gap {
+    /// Moves `at` past this gap and the value that follows it.
+    #[inline(always)]
+    fn read_member(&self, text: &[u8], at: &mut usize, is_verbatim: bool, cell: &mut Cell) -> Option<()> {
+        let start = *at + self.at.len();
+        let has_rest = || self.at.len() <= BLOCK_BYTES || text.get(*at..start) == Some(&text[self.at.clone()]);
+        if block_at(text, *at)?.simd_eq(self.start).to_bitmask() & self.mask != self.mask || !has_rest() {
+            return None;
+        }
+        let (end, kind) = value_end(text, start)?;
+        *cell = match kind {
+            CellKind::Quoted if is_verbatim => Cell::new(start..end, CellKind::Json),
+            CellKind::Quoted => Cell::new(start + 1..end - 1, kind),
+            _ => Cell::new(start..end, kind),
+        };
+        *at = end;
+        Some(())
+    }
+}
 
-/// The first place from `at` on whose byte gets its top bit from `marks`. Marks after the first may be wrong.
-#[inline]
-fn find(text: &[u8], mut at: usize, marks: impl Fn(u64) -> u64) -> Option<usize> {
+/// The first place from `at` on whose byte `marks` picks.
+#[inline(always)]
+fn find(text: &[u8], mut at: usize, marks: impl Fn(u8x32) -> u32) -> Option<usize> {
     loop {
-        match marks(u64::from_le_bytes(*text.get(at..)?.first_chunk()?)) & TOPS {
-            0 => at += 8,
-            found => return Some(at + found.trailing_zeros() as usize / 8),
+        match marks(block_at(text, at)?) {
+            0 => at += BLOCK_BYTES,
+            found => return Some(at + found.trailing_zeros() as usize),
         }
     }
 }
 
-#[inline]
+#[inline(always)]
+fn at_most(bytes: u8x32, limit: u8) -> u8x32 {
+    bytes.min(u8x32::splat(limit)).simd_eq(bytes)
+}
+
+#[inline(always)]
 fn digits_end(text: &[u8], start: usize) -> Option<usize> {
-    let others = |word: u64| word.wrapping_add(0x46 * ONES) | word.wrapping_sub(0x30 * ONES) | word;
-    find(text, start, others).filter(|&end| end > start)
+    find(text, start, |bytes| !at_most(bytes - u8x32::splat(b'0'), 9).to_bitmask()).filter(|&end| end > start)
 }
 
 /// What follows the value is left to the next gap to check.
-#[inline]
+#[inline(always)]
 fn value_end(text: &[u8], start: usize) -> Option<(usize, CellKind)> {
     let word = |word: &[u8], kind| text[start..].starts_with(word).then_some((start + word.len(), kind));
     match *text.get(start)? {
         b'"' => {
-            let below = |word: u64, byte: u64| word.wrapping_sub(byte * ONES) & !word;
-            let equal = |word: u64, byte: u8| below(word ^ (u64::from(byte) * ONES), 1);
-            let end = find(text, start + 1, |word| equal(word, b'"') | equal(word, b'\\') | below(word, 0x20))?;
+            let equal = |bytes: u8x32, byte| bytes.simd_eq(u8x32::splat(byte));
+            let stops = |bytes| (equal(bytes, b'"') | equal(bytes, b'\\') | at_most(bytes, 0x1f)).to_bitmask();
+            let end = find(text, start + 1, stops)?;
             (text[end] == b'"').then_some((end + 1, CellKind::Quoted))
         }
         b'n' => word(b"null", CellKind::Null),

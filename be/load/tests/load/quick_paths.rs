@@ -11,7 +11,7 @@ use staffa_load::{Format, ReadOptions};
 use crate::{commas, csv_in, load_once, table};
 
 const NUMBER: &str = r"-?[0-9]{1,19}|-?[0-9]{1,3}|-?[0-9]{1,6}\.[0-9]{0,4}|[-+0-9.e:/x]{1,9}";
-const STRING: &str = r#""([a-z}{é ,]|\\n|\\"|\\\\|\t){0,20}""#;
+const STRING: &str = r#""([a-z}{é ,]|\\n|\\"|\\\\|\t|[a-z]{20}){0,20}""#;
 const FIELD: &str = r#"[a-zé\r]{0,16}|\\N|"([a-z,\r\né]|""){0,16}""#;
 
 fn json_value() -> impl Strategy<Value = String> {
@@ -52,9 +52,9 @@ proptest! {
 
     #[test]
     fn an_object_reads_the_same_after_one_like_it(values in prop::collection::vec([json_value(), json_value(), json_value()], 1..20)) {
-        let schema = table(&[("a", DataType::STRING), ("a_key_that_is_longer_than_a_word", DataType::Json)]);
+        let schema = table(&[("a", DataType::STRING), ("a_key_that_is_longer_than_one_block", DataType::Json)]);
         let read = |text: String, by_line| load_once(text.as_bytes(), &schema, ReadOptions::new(Format::Json { by_line })).unwrap().rows;
-        let object = |[a, b, c]: &[String; 3]| format!(r#"{{"a": {a},"other":{b}, "a_key_that_is_longer_than_a_word":{c} }}"#);
+        let object = |[a, b, c]: &[String; 3]| format!(r#"{{"a": {a},"other":{b}, "a_key_that_is_longer_than_one_block":{c} }}"#);
         let objects = Vec::from_iter(values.iter().map(object));
         // The first object of a load has none before it, and so takes the plain way.
         let alone = Vec::from_iter(objects.iter().flat_map(|object| read(object.clone(), true)));

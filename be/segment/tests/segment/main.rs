@@ -135,3 +135,21 @@ fn a_file_larger_than_the_cache_is_read_within_its_bound() {
     drop(segment);
     assert_eq!(cache.used_bytes(), 0);
 }
+
+#[test]
+fn compressed_text_of_any_bytes_round_trips() {
+    for seed in 0..12 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let word = |rng: &mut StdRng| Vec::from_iter((0..rng.random_range(1..12)).map(|_| rng.random::<u8>() & 0x83));
+        let words = Vec::from_iter((0..40).map(|_| word(rng)));
+        let mut value = |_| {
+            let mut bytes: Vec<u8> = (0..6).flat_map(|_| words.choose(rng).unwrap().clone()).collect();
+            bytes.push(rng.random());
+            Value::Bytes(bytes)
+        };
+        let values = Vec::from_iter((0..3000 + 500 * seed).map(&mut value));
+        let (column, array, file) = file_of(DataType::Varbinary(999), &values);
+        assert!(file.len() < 25 * values.len(), "seed {seed}: {} bytes", file.len());
+        assert_eq!(&Segment::in_memory(file).unwrap().read(&column).unwrap(), &array, "seed {seed}");
+    }
+}

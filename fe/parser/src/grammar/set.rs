@@ -94,6 +94,7 @@ impl Reader<'_> {
 
     fn set_password(&mut self) -> Result<DdlStatement> {
         let user = if self.take("FOR") { self.user()? } else { None };
+        self.hides_text = true;
         self.expect_symbol(Token::Eq)?;
         let password = if self.take("PASSWORD") { self.bracketed(Self::string)? } else { self.string()? };
         Ok(DdlStatement::SetPassword { user, password: PasswordHash::of(password.as_bytes()) })
@@ -104,6 +105,7 @@ impl Reader<'_> {
         if !self.take("IDENTIFIED") {
             return Err(self.unsupported_form("ALTER USER ..."));
         }
+        self.hides_text = true;
         // Both plugins always work, so naming one changes nothing.
         self.take_any(&["WITH mysql_native_password", "WITH caching_sha2_password"]);
         self.refuse("IDENTIFIED", &["WITH", "AS", "BY PASSWORD"])?;

@@ -121,7 +121,7 @@ async fn load(run: &mut Run, batch: Batch, mut change: JobChange, limits: &Limit
             .or(rejections.first().map(|first| (batch.places[first.place as usize], first.reason().to_owned())));
         let origin = |place: u64| {
             let (partition, offset) = batch.places[place as usize];
-            Origin { kind: KIND, name: &job.name, topic: Some((topic, partition)), offset }
+            Origin { kind: KIND, name: &job.name, topic: Some((topic, partition)), offset, rejected_at: None }
         };
         streams.ingest.keep_rejected(&mut transaction, &request, None, rejections, origin).await?;
     }
