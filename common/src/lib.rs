@@ -4,6 +4,7 @@ pub mod allowance;
 pub mod backend;
 pub mod background;
 pub mod bits;
+pub mod byte_view;
 pub mod cast;
 pub mod clock;
 pub mod error;

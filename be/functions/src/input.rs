@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, Float64Array, NullBufferBuilder, StringViewArray,
-    UInt32Array, make_view,
-};
-use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Float64Array, StringViewArray, UInt32Array};
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use staffa_common::byte_view::{INLINE_BYTES, nulls_at, view_at, view_in};
 use staffa_common::text::format_value;
 use staffa_common::time_zone::TimeZone;
 use staffa_common::types::{MAX_STRING_BYTES, MICROS_PER_DAY};
@@ -18,6 +16,8 @@ use staffa_common::{DataType, Error, ErrorKind, Result, Value};
 /// How much more text than `BATCH_GROWTH_FACTOR` times its arguments one batch may produce.
 const BATCH_GROWTH_BYTES: usize = 256 << 20;
 const BATCH_GROWTH_FACTOR: usize = 4;
+/// A view's offset has 32 bits, so a batch's text starts another buffer past this.
+const BUFFER_BYTES: usize = 1 << 30;
 
 /// Repeats an array of one row; an array of `rows` rows is returned as it is.
 pub fn broadcast(array: &ArrayRef, rows: usize) -> Result<ArrayRef> {
@@ -30,13 +30,20 @@ fn row_mask(length: usize) -> usize {
 }
 
 /// Refuses a string that would be longer than any column holds.
+#[inline]
 pub fn check_length(bytes: usize) -> Result<()> {
     if bytes <= MAX_STRING_BYTES as usize {
         return Ok(());
     }
-    Err(Error::new(ErrorKind::LimitExceeded, format!("the result is longer than {MAX_STRING_BYTES} bytes")))
+    Err(too_long())
 }
 
+#[cold]
+fn too_long() -> Error {
+    Error::new(ErrorKind::LimitExceeded, format!("the result is longer than {MAX_STRING_BYTES} bytes"))
+}
+
+#[inline]
 pub fn append(result: &mut Vec<u8>, text: impl AsRef<[u8]>) -> Result<()> {
     check_length(result.len() + text.as_ref().len())?;
     result.extend_from_slice(text.as_ref());
@@ -209,15 +216,24 @@ impl Input<'_> {
     }
 
     /// Computes each row that is not NULL already; `None` makes it NULL.
-    pub fn each<R: Output>(&self, mut compute: impl FnMut(usize) -> Result<Option<R>>) -> Result<ArrayRef> {
-        let mut values = Vec::with_capacity(self.rows);
-        let mut nulls = NullBufferBuilder::new(self.rows);
+    pub fn each<R: Output>(&self, compute: impl FnMut(usize) -> Result<Option<R>>) -> Result<ArrayRef> {
+        self.each_value(compute).map(|(values, nulls)| R::array(values, self.return_type, nulls))
+    }
+
+    #[inline(always)]
+    fn each_value<R: Default>(
+        &self,
+        mut compute: impl FnMut(usize) -> Result<Option<R>>,
+    ) -> Result<(Vec<R>, Option<NullBuffer>)> {
+        let (mut values, mut nulls) = (Vec::with_capacity(self.rows), Vec::new());
         for row in 0..self.rows {
             let value = if self.is_valid(row) { compute(row)? } else { None };
-            nulls.append(value.is_some());
-            values.push(value.unwrap_or_default());
+            values.push(value.unwrap_or_else(|| {
+                nulls.push(row);
+                R::default()
+            }));
         }
-        Ok(R::array(values, self.return_type, nulls.finish()))
+        Ok((values, nulls_at(self.rows, nulls)))
     }
 
     pub fn each_checked<R: Output>(&self, compute: impl Fn(usize) -> Checked<R>) -> Result<ArrayRef> {
@@ -252,13 +268,11 @@ impl Input<'_> {
     pub fn build(&self, mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<bool>) -> Result<ArrayRef> {
         let argument_bytes = self.arrays.iter().map(|array| array.get_buffer_memory_size()).sum::<usize>();
         let mut budget = BATCH_GROWTH_BYTES + BATCH_GROWTH_FACTOR * argument_bytes;
-        let mut builder = BinaryViewBuilder::with_capacity(self.rows);
-        let mut value = Vec::new();
-        for row in 0..self.rows {
+        let (mut value, mut long, mut buffers, mut short_bits) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let (views, nulls) = self.each_value(|row| {
             value.clear();
-            if !self.is_valid(row) || !write(row, &mut value)? {
-                builder.append_null();
-                continue;
+            if !write(row, &mut value)? {
+                return Ok(None);
             }
             if !self.return_type.is_sketch() {
                 check_length(value.len())?;
@@ -267,32 +281,42 @@ impl Input<'_> {
                 let limit = BATCH_GROWTH_BYTES >> 20;
                 Error::new(ErrorKind::LimitExceeded, format!("one batch of rows grows by more than {limit} MiB"))
             })?;
-            builder.append_value(&value);
-        }
-        let values = builder.finish();
-        Ok(if self.return_type.is_text() {
-            Arc::new(values.to_string_view()?)
-        } else {
-            binary_array(self.return_type, values)
+            if long.len() > BUFFER_BYTES {
+                buffers.push(Buffer::from_vec(std::mem::take(&mut long)));
+            }
+            let view = view_in(&value, &mut long);
+            let is_long = value.len() > INLINE_BYTES;
+            short_bits |= if is_long { 0 } else { view };
+            Ok(Some(if is_long { view | (buffers.len() as u128) << 64 } else { view }))
+        })?;
+        buffers.extend((!long.is_empty()).then(|| Buffer::from_vec(long)));
+        let is_ascii = short_bits.to_le_bytes().is_ascii() && buffers.iter().all(|buffer| buffer.is_ascii());
+        // SAFETY: each view was just made of the bytes that it points at.
+        let values = unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, nulls) };
+        Ok(match self.return_type.is_text() {
+            // SAFETY: ASCII is UTF-8. Checking each value alone takes as long as most functions do.
+            true if is_ascii => Arc::new(unsafe { values.to_string_view_unchecked() }),
+            true => Arc::new(values.to_string_view()?),
+            false => binary_array(self.return_type, values),
         })
     }
 
     /// Results that are parts of the first argument, and share its buffers.
     pub fn slices(&self, mut cut: impl FnMut(usize, &str) -> Result<Option<&str>>) -> Result<ArrayRef> {
         let texts = self.texts(0);
-        let mut views = Vec::with_capacity(self.rows);
-        let mut nulls = NullBufferBuilder::new(self.rows);
-        for row in 0..self.rows {
+        let (views, nulls) = self.each_value(|row| {
             let text = texts.at(row);
-            let part = if self.is_valid(row) { cut(row, text)? } else { None };
-            nulls.append(part.is_some());
-            views.push(part.map_or(0, |part| {
+            Ok(cut(row, text)?.map(|part| {
                 // A short part is copied into its view, which then has no use for a buffer and an offset.
                 let view = texts.array.views()[row & texts.mask];
-                let skipped = part.as_ptr().addr().wrapping_sub(text.as_ptr().addr()) as u32;
-                make_view(part.as_bytes(), (view >> 64) as u32, ((view >> 96) as u32).wrapping_add(skipped))
-            }));
-        }
-        Ok(Arc::new(StringViewArray::try_new(views.into(), texts.array.data_buffers().to_vec(), nulls.finish())?))
+                let skipped = part.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
+                assert!(part.len() <= INLINE_BYTES || text.len().checked_sub(part.len()) >= Some(skipped));
+                view_at(part.as_bytes(), (view >> 64) as u32, ((view >> 96) as u32).wrapping_add(skipped as u32))
+            }))
+        })?;
+        // SAFETY: each view is of a `str`, which if it is long was just seen to lie within its argument's bytes.
+        Ok(Arc::new(unsafe {
+            StringViewArray::new_unchecked(views.into(), texts.array.data_buffers().to_vec(), nulls)
+        }))
     }
 }

@@ -3,10 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, BinaryViewBuilder, BooleanBufferBuilder, Float64Array, MAX_INLINE_VIEW_LEN, StringViewArray, make_view,
-};
+use arrow::array::{ArrayRef, BinaryViewBuilder, Float64Array, StringViewArray};
 use arrow::buffer::{Buffer, NullBuffer};
+use staffa_common::byte_view::{INLINE_BYTES, nulls_at, view_in};
 use staffa_common::schema::Column;
 use staffa_common::text::{Unfit, byte_limit, check_bytes, parse_float, parse_integer};
 use staffa_common::time_zone::TimeZone;
@@ -16,8 +15,6 @@ use staffa_common::{DataType, Result, Value};
 use crate::cells::{Cell, CellKind, TextRows, show};
 use crate::mapping::{MISSING, Mapping};
 use crate::rows::{Places, Rows, Verdicts};
-
-const INLINE_BYTES: usize = MAX_INLINE_VIEW_LEN as usize;
 
 pub(crate) fn convert(mapping: &Mapping, input: TextRows, null_text: NullText) -> Result<Rows> {
     let TextRows { text, columns, lines, spans, rejections } = input;
@@ -144,8 +141,8 @@ impl<'a> ColumnReader<'a> {
             })
         };
         let mut values: Vec<T> = self.cells.iter().enumerate().map(quick).collect();
-        let nulls =
-            nulls_among(values.len(), others, |row| self.value(row, default, &parse).map(|own| values[row] = own));
+        others.retain(|&row| self.value(row, default, &parse).map(|own| values[row] = own).is_none());
+        let nulls = nulls_at(values.len(), others);
         (values, nulls)
     }
 
@@ -165,7 +162,7 @@ impl<'a> ColumnReader<'a> {
                 (Some(text), Some(&ahead)) if text.len() <= INLINE_BYTES => {
                     (u128::from_le_bytes(ahead) & !(u128::MAX << (8 * text.len()))) << 32 | text.len() as u128
                 }
-                (Some(text), _) => view_of(text, &mut long),
+                (Some(text), _) => view_in(text, &mut long),
                 _ => {
                     others.push(row);
                     0
@@ -176,15 +173,16 @@ impl<'a> ColumnReader<'a> {
         let parse = |_, text| check_bytes(text, data_type).map(|()| text);
         let default = default.filter(|bytes| str::from_utf8(bytes).is_ok());
         let mut default_view = None;
-        let nulls = nulls_among(views.len(), others, |row| {
-            let text = self.value(row, default, parse)?;
+        others.retain(|&row| {
+            let Some(text) = self.value(row, default, parse) else { return true };
             views[row] = match self.cells[row].kind {
                 // One copy serves every row, so that a long default cannot outgrow a buffer.
-                CellKind::Absent => *default_view.get_or_insert_with(|| view_of(text, &mut long)),
-                _ => view_of(text, &mut long),
+                CellKind::Absent => *default_view.get_or_insert_with(|| view_in(text, &mut long)),
+                _ => view_in(text, &mut long),
             };
-            Some(())
+            false
         });
+        let nulls = nulls_at(views.len(), others);
         let buffers = Vec::from_iter((!long.is_empty()).then(|| Buffer::from_vec(long)));
         // SAFETY: each view is of text that was found to be UTF-8. Checking again takes as long as all the above.
         unsafe { StringViewArray::new_unchecked(views.into(), buffers, nulls) }
@@ -223,22 +221,4 @@ impl<'a> ColumnReader<'a> {
             }
         }
     }
-}
-
-/// The NULLs of a column: those of `rows` for which `fill` finds no value.
-fn nulls_among(length: usize, rows: Vec<usize>, mut fill: impl FnMut(usize) -> Option<()>) -> Option<NullBuffer> {
-    let mut valid = BooleanBufferBuilder::new(length);
-    valid.append_n(if rows.is_empty() { 0 } else { length }, true);
-    rows.into_iter().filter(|&row| fill(row).is_none()).for_each(|row| valid.set_bit(row, false));
-    Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0)
-}
-
-/// Long text is added to `long`, the array's one buffer.
-#[inline]
-fn view_of(text: &[u8], long: &mut Vec<u8>) -> u128 {
-    let view = make_view(text, 0, long.len() as u32);
-    if text.len() > INLINE_BYTES {
-        long.extend_from_slice(text);
-    }
-    view
 }

@@ -80,6 +80,8 @@ pub struct Lookup {
 pub struct Enough {
     pub rows: usize,
     pub from_end: bool,
+    /// The first column that orders the rows. Without one, any of them will do.
+    pub order: Option<usize>,
 }
 
 /// NULL never passes.

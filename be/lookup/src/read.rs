@@ -8,7 +8,7 @@ use staffa_common::{Result, Value};
 use staffa_segment::{ColumnReader, Segment};
 use staffa_storage::Part;
 
-use crate::plan::{Lookup, Operand};
+use crate::plan::{Enough, Lookup, Operand};
 use crate::rows::Rows;
 use crate::run::Run;
 
@@ -128,17 +128,40 @@ impl Run<'_> {
         self.spend(buckets.len() * SEARCH_ROWS)?;
         let shards = buckets.into_iter().map(|bucket| (self.shards)(place, bucket)).collect::<Result<Vec<_>>>()?;
         // All are found before any is read, so that a query which is not small has wasted little.
-        let mut finds = Vec::new();
+        let (mut finds, mut most_rows) = (Vec::new(), 0);
+        let wanted = lookup.enough.filter(|enough| enough.order.is_none()).map_or(usize::MAX, |enough| enough.rows);
         for shard in &shards {
             self.spend(shard.parts.len() / SEARCH_ROWS)?;
             for part in &shard.parts {
-                finds.extend(search.find(part, self)?);
+                if most_rows < wanted {
+                    finds.extend(search.find(part, self)?.inspect(|found| most_rows += found.rows.len()));
+                }
             }
         }
-        let most_rows = finds.iter().map(|found| found.rows.len()).sum();
+        // Reading text takes a part's whole dictionary.
+        let has_text = || lookup.columns.iter().any(|column| column.data_type.is_text());
+        if let Some(enough) = lookup.enough.filter(|enough| most_rows > enough.rows && has_text()) {
+            keep_best(&mut finds, enough, self)?;
+        }
         let mut rows = Rows { count: 0, columns: lookup.given.iter().map(|_| Vec::with_capacity(most_rows)).collect() };
         finds.into_iter().try_for_each(|found| search.add(found, &mut rows, self)).map(|()| rows)
     }
+}
+
+/// Drops the rows that enough others beat on the first column of the order, and the parts that are left with none.
+fn keep_best(finds: &mut Vec<Found>, Enough { rows: wanted, from_end, order }: Enough, run: &mut Run) -> Result<()> {
+    let (Some(column), Some(last), mut values) = (order, wanted.checked_sub(1), Vec::new()) else { return Ok(()) };
+    for found in finds.iter_mut() {
+        found.readers[column].read(&found.rows, &mut values, |bytes| run.spend_on_text(bytes))?;
+    }
+    let compare = |left: &&Value, right: &&Value| if from_end { right.cmp(left) } else { left.cmp(right) };
+    let worst = *Vec::from_iter(&values).select_nth_unstable_by(last, compare).1;
+    let mut is_kept = values.iter().map(|value| compare(&value, &worst).is_le());
+    finds.retain_mut(|found| {
+        found.rows.retain(|_| is_kept.next() == Some(true));
+        !found.rows.is_empty()
+    });
+    Ok(())
 }
 
 impl<'a> Search<'a> {

@@ -7,11 +7,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{Array, ArrayRef, BinaryViewArray, make_view};
+use arrow::array::{Array, ArrayRef, BinaryViewArray};
 use arrow::buffer::{Buffer, NullBuffer};
 use fsst::{Compressor, Decompressor, Symbol};
 use serde::{Deserialize, Serialize};
 use staffa_common::DataType;
+use staffa_common::byte_view::view_at;
 use staffa_common::value::binary_array;
 
 use crate::block::Scratch;
@@ -126,7 +127,7 @@ impl Dictionary {
         }
         let starts = std::iter::once(&0).chain(&ends);
         let views: Vec<u128> =
-            starts.zip(&ends).map(|(&start, &end)| make_view(&bytes[start as usize..end as usize], 0, start)).collect();
+            starts.zip(&ends).map(|(&start, &end)| view_at(&bytes[start as usize..end as usize], 0, start)).collect();
         let values = BinaryViewArray::try_new(views.into(), vec![Buffer::from_vec(bytes)], None).ok()?;
         Some(Self { ends: Some(ends), ..Self::new(values, true) })
     }

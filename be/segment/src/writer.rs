@@ -115,13 +115,7 @@ impl Writer {
         if column.data_type.is_sketch() {
             return Ok((Value::Bytes(Vec::new()), Value::Bytes(vec![u8::MAX])));
         }
-        // The first bytes settle most comparisons, with no call.
-        let headed = entries.iter().map(|&entry| {
-            let head = entry.first_chunk().copied();
-            (u128::from_be_bytes(head.unwrap_or_else(|| std::array::from_fn(|at| *entry.get(at).unwrap_or(&0)))), entry)
-        });
-        let bounds = headed.map(|own| (own, own)).reduce(|(min, max), (own, _)| (min.min(own), max.max(own)));
-        let ((_, min), (_, max)) = bounds.expect("a dictionary has an entry");
+        let (min, max) = bounds(&entries);
         Ok((lower_bound(min, column.data_type), upper_bound(max, column.data_type)))
     }
 
@@ -148,6 +142,20 @@ impl Writer {
             checksum: crc32fast::hash(stored),
         }
     }
+}
+
+/// The least and greatest of one or more entries.
+fn bounds<'a>(entries: &[&'a [u8]]) -> (&'a [u8], &'a [u8]) {
+    // The first bytes settle most comparisons, with no call.
+    let head = |entry: &[u8]| entry.first_chunk().copied().map(u128::from_be_bytes);
+    let (mut min, mut max) = (entries[0], entries[0]);
+    for &entry in entries {
+        let is_within = matches!((head(min), head(entry), head(max)), (Some(low), Some(own), Some(high)) if low < own && own < high);
+        if !is_within {
+            (min, max) = (min.min(entry), max.max(entry));
+        }
+    }
+    (min, max)
 }
 
 fn fill_nulls(mut values: Vec<i64>, nulls: Option<&NullBuffer>) -> Vec<i64> {

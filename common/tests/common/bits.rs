@@ -1,11 +1,16 @@
-//! Masks, against a flag at a time.
+//! Masks, against a flag at a time, and views, against Arrow's.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use staffa_common::bits;
+use staffa_common::{bits, byte_view};
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_view_is_the_one_that_arrow_makes(text in prop::collection::vec(any::<u8>(), 0..20), buffer: u32, offset: u32) {
+        prop_assert_eq!(byte_view::view_at(&text, buffer, offset), arrow::array::make_view(&text, buffer, offset));
+    }
 
     #[test]
     fn a_mask_picks_what_its_flags_do(draws in prop::collection::vec(any::<u8>(), 0..300), share: u8) {

@@ -34,6 +34,8 @@ pub(crate) struct Buffer {
     rows: usize,
     plain_bytes: usize,
     pub memory: usize,
+    /// [`Buffers::taken_bytes`] as of its last rows.
+    written_at: usize,
 }
 
 pub(crate) struct Buffers {
@@ -49,12 +51,25 @@ pub(crate) struct Buffers {
     /// Of the open buffers.
     pub memory: usize,
     pub plain_bytes: usize,
+    /// Of all the rows so far.
+    taken_bytes: usize,
 }
 
 impl Buffers {
     pub fn new(limits: SegmentLimits) -> Self {
         let (inbox, inbox_rows, open, full) = Default::default();
-        Self { limits, inbox, inbox_bytes: 0, inbox_length: 0, inbox_rows, open, full, memory: 0, plain_bytes: 0 }
+        Self {
+            limits,
+            inbox,
+            inbox_bytes: 0,
+            inbox_length: 0,
+            inbox_rows,
+            open,
+            full,
+            memory: 0,
+            plain_bytes: 0,
+            taken_bytes: 0,
+        }
     }
 
     pub fn push(&mut self, rows: RecordBatch, slots: &[Slot], buckets: Option<&[u32]>) -> Result<()> {
@@ -112,6 +127,15 @@ impl Buffers {
         }
     }
 
+    /// Moves to `full` the buffers of `bytes` or more that took none of the last half of that, as when input that is in
+    /// order of time has passed their partition.
+    pub fn close_quiet(&mut self, bytes: usize) {
+        let is_quiet =
+            |buffer: &Buffer| buffer.plain_bytes >= bytes && self.taken_bytes - buffer.written_at > bytes / 2;
+        let quiet = self.open.iter().filter(|(_, buffer)| is_quiet(buffer));
+        Vec::from_iter(quiet.map(|(tablet, _)| *tablet)).into_iter().for_each(|tablet| self.close(tablet));
+    }
+
     pub fn take_open(&mut self) -> BTreeMap<Tablet, Buffer> {
         (self.memory, self.plain_bytes) = (0, 0);
         std::mem::take(&mut self.open)
@@ -134,6 +158,8 @@ impl Buffers {
         buffer.plain_bytes += bytes;
         buffer.memory += memory;
         buffer.batches.push(batch);
+        self.taken_bytes += bytes;
+        buffer.written_at = self.taken_bytes;
         self.plain_bytes += bytes;
         self.memory += memory;
         if buffer.rows == self.limits.rows {

@@ -191,7 +191,9 @@ impl Load {
     }
 
     fn keep_to_budget(&mut self) {
-        let (budget, memory) = (self.writer.options.buffer_bytes, self.buffers.memory);
+        let budget = self.writer.options.buffer_bytes;
+        self.buffers.close_quiet(budget / 8);
+        let memory = self.buffers.memory;
         let others = self.writer.buffered.load(Ordering::Relaxed) - self.counted_bytes;
         let allowance = (2 * budget).saturating_sub(others).clamp(budget / 16, budget);
         if memory > allowance {

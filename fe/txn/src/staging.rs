@@ -97,7 +97,10 @@ impl Staging {
     /// Starts writing a segment, once there is memory for it. One replica encodes it and the others copy it.
     pub async fn spill(&mut self, tablet: Tablet, buffer: Buffer) -> Result<()> {
         let share = (2 * self.writer.options.buffer_bytes).div_ceil(ENCODING_SHARES);
-        let shares = buffer.memory.div_ceil(share).clamp(1, ENCODING_SHARES / 2) as u32;
+        // More large spills than there are cores to encode them would only hold memory.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) * self.table.shards.len();
+        let least = if buffer.memory > share { ENCODING_SHARES / cores } else { 0 };
+        let shares = buffer.memory.div_ceil(share).max(least).clamp(1, ENCODING_SHARES / 2) as u32;
         let permit = self.writer.encoding.clone().acquire_many_owned(shares).await.map_err(Error::internal)?;
         let bucket = tablet.bucket.map_or_else(|| self.any_bucket(), |bucket| bucket as usize);
         let (writer, table, names) = (self.writer.clone(), self.table.clone(), self.names.clone());

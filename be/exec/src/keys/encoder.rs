@@ -1,5 +1,7 @@
 //! Packs key columns into as few bits as their shapes allow, and unpacks them again.
 
+use std::borrow::Cow;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use staffa_common::Result;
@@ -208,7 +210,15 @@ impl KeyColumn {
             (Coding::Codes(_), ..) => field.put(words, vector.text().0.iter().map(|&code| code.into())),
             (Coding::Interned(interner), _, fits) => {
                 let (codes, dictionary) = vector.text();
-                let ids = interner.ids(codes, dictionary, fits.is_none())?;
+                let mut codes = Cow::from(codes);
+                // The slots of NULLs may hold any number of strings, which no key needs.
+                if let Some(nulls) = vector.nulls.as_ref().filter(|nulls| nulls.null_count() > 0) {
+                    let filler = nulls.valid_indices().next().map_or(codes[0], |row| codes[row]);
+                    let filled =
+                        codes.iter().zip(nulls).map(|(&code, is_valid)| select_unpredictable(is_valid, code, filler));
+                    codes = filled.collect();
+                }
+                let ids = interner.ids(&codes, dictionary, fits.is_none())?;
                 // The slot of a NULL may name a string that was not interned at the start.
                 let numbers = ids.iter().map(|&id| u64::from(id));
                 match fits {

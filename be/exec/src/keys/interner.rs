@@ -6,10 +6,11 @@ use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{BinaryViewArray, make_view};
+use arrow::array::BinaryViewArray;
 use arrow::buffer::Buffer;
 use foldhash::fast::RandomState;
 use parking_lot::RwLock;
+use staffa_common::byte_view::view_at;
 use staffa_common::{Error, ErrorKind, Result, prefetch};
 use staffa_segment::Dictionary;
 
@@ -21,6 +22,7 @@ pub const ABSENT: u32 = u32::MAX - 2;
 /// In a dictionary's memo: not asked for yet. Known ids are stored plus one.
 const UNKNOWN: u32 = 0;
 const SHARDS: usize = 16;
+const LOOKAHEAD: usize = 16;
 /// A record is an id, a length and the bytes.
 const RECORD_HEAD: usize = 8;
 
@@ -82,7 +84,13 @@ impl Interner {
         }
         let entries = dictionary.values();
         let mut by_shard: [Vec<(u32, u32)>; SHARDS] = Default::default();
-        for code in unknown {
+        // Codes in no order, as after a join, would miss the cache twice each.
+        unknown.iter().for_each(|&code| prefetch(entries.views(), code as usize));
+        for (place, &code) in unknown.iter().enumerate() {
+            if let Some(ahead) = unknown.get(place + LOOKAHEAD).map(|&ahead| entries.value(ahead as usize)) {
+                prefetch(ahead, 0);
+                prefetch(ahead, ahead.len());
+            }
             let hash = self.hasher.hash_one(entries.value(code as usize));
             by_shard[hash as usize % SHARDS].push(((hash >> 32) as u32, code));
         }
@@ -119,7 +127,7 @@ impl Interner {
                 let mut offset = 0;
                 while offset < records.len() {
                     let (id, text) = record(&records, offset);
-                    views[id as usize] = make_view(text, buffers.len() as u32, (offset + RECORD_HEAD) as u32);
+                    views[id as usize] = view_at(text, buffers.len() as u32, (offset + RECORD_HEAD) as u32);
                     offset += RECORD_HEAD + text.len();
                 }
                 buffers.push(Buffer::from_vec(records));

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use staffa_common::prefetch;
 
-use crate::simd::compact;
+use crate::simd::{compact, set_rows};
+use crate::vector::gather;
 
 /// Past this many slots the table has left the second-level cache, and lookups prefetch.
 const CACHED_SLOTS: usize = 1 << 17;
@@ -74,6 +75,32 @@ impl KeyTable {
 
     /// The number of each row's key, which is added if it is new.
     pub fn insert<Word: AsRef<[u64]>>(&mut self, words: &[Word]) -> Vec<u32> {
+        const SAMPLED_ROWS: usize = 64;
+        let first = words[0].as_ref();
+        let sampled = first.windows(2).take(SAMPLED_ROWS).filter(|pair| pair[0] == pair[1]).count();
+        if sampled < SAMPLED_ROWS / 2 {
+            return self.insert_each(words);
+        }
+        // Rows that come sorted by the key are looked up once for each run.
+        let mut starts = vec![0; first.len()];
+        starts[0] = 1;
+        for word in words.iter().map(AsRef::as_ref) {
+            starts[1..]
+                .iter_mut()
+                .zip(word.windows(2))
+                .for_each(|(start, pair)| *start |= u8::from(pair[0] != pair[1]));
+        }
+        let heads = set_rows(&starts);
+        let (numbers, mut runs) =
+            (self.insert_each(&Vec::from_iter(words.iter().map(|word| gather(word.as_ref(), &heads)))), 0);
+        let number = |&start: &u8| {
+            runs += usize::from(start);
+            numbers[runs - 1]
+        };
+        starts.iter().map(number).collect()
+    }
+
+    fn insert_each<Word: AsRef<[u64]>>(&mut self, words: &[Word]) -> Vec<u32> {
         let hashes = hash_keys(words);
         self.reserve(hashes.len());
         let first = self.keys[0].len();
@@ -105,7 +132,7 @@ impl KeyTable {
                 *differs |= u8::from((keys[place as usize] != word[row as usize]) & (place != 0))
             });
         }
-        for at in crate::simd::set_rows(&differs).into_iter().map(|at| at as usize) {
+        for at in set_rows(&differs).into_iter().map(|at| at as usize) {
             let is_other = |place: u32| {
                 self.keys.iter().zip(words).any(|(keys, word)| keys[place as usize] != word[rows[at] as usize])
             };

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use memchr::memmem::Finder;
 use staffa_common::DataType::{BigInt, Double};
 use staffa_common::Result;
 use staffa_common::text::write_decimal;
@@ -11,6 +12,7 @@ use crate::bind::{Bound, Call, Function, MANY, function};
 use crate::input::{append, check_length};
 use crate::numbers::operand_type;
 use crate::numbers::rounding::Rounding;
+use crate::pattern::Pattern;
 
 /// The most decimals that `format` shows, as in MySQL.
 const MAX_FORMAT_DECIMALS: i64 = 30;
@@ -145,15 +147,16 @@ fn pad(call: &Call, at_start: bool) -> Result<Bound> {
 }
 
 fn replace(call: &Call) -> Result<Bound> {
-    call.strict(&[TEXT], TEXT, |input| {
-        let (texts, olds, news) = (input.texts(0), input.texts(1), input.texts(2));
+    let old = Pattern::new(call, 1, |old| Ok(Finder::new(old).into_owned()))?;
+    call.strict(&[TEXT], TEXT, move |input| {
+        let (texts, mut olds, news) = (input.texts(0), old.read(input), input.texts(2));
         input.build(|row, result| {
-            let (text, old) = (texts.at(row), olds.at(row));
+            let (text, old) = (texts.at(row), olds.at(row)?);
             let mut copied = 0;
-            for (start, _) in text.match_indices(old).take_while(|_| !old.is_empty()) {
-                append(result, &text[copied..start])?;
+            while let Some(length) = old.find(&text.as_bytes()[copied..]).filter(|_| !old.needle().is_empty()) {
+                append(result, &text.as_bytes()[copied..][..length])?;
                 append(result, news.at(row))?;
-                copied = start + old.len();
+                copied += length + old.needle().len();
             }
             append(result, &text[copied..]).map(|()| true)
         })

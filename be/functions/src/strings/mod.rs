@@ -16,7 +16,7 @@ fn count(number: i64) -> usize {
 }
 
 /// Splits after `characters` characters, or at the end if there are fewer.
-#[inline]
+#[inline(always)]
 fn split_after(text: &str, characters: usize) -> (&str, &str) {
     if characters >= text.len() {
         return (text, "");

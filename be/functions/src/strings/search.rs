@@ -61,6 +61,7 @@ fn of_pair<R: Output>(
 }
 
 /// Counting is slow to start on short text, and most text is ASCII.
+#[inline(always)]
 fn characters(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.chars().count() }
 }
@@ -74,9 +75,10 @@ fn locating(call: &Call, wanted_index: usize, text_index: usize) -> Result<Bound
 }
 
 /// The position of the first match at or after `start`; 0 if there is none.
+#[inline(always)]
 fn locate(wanted: &Finder, text: &str, start: usize) -> i32 {
     let Some(skipped) = start.checked_sub(1) else { return 0 };
-    let (before, rest) = split_after(text, skipped);
+    let (before, rest) = if skipped == 0 { ("", text) } else { split_after(text, skipped) };
     match wanted.find(rest.as_bytes()) {
         Some(_) if rest.is_empty() && characters(before) < skipped => 0,
         Some(offset) => (start + characters(&rest[..offset])) as i32,

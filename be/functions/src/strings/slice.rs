@@ -25,8 +25,12 @@ pub static FUNCTIONS: &[Function] = &[
 ];
 
 /// The last `characters` characters, if there are that many.
+#[inline]
 fn last(text: &str, characters: usize) -> Option<&str> {
     let Some(skipped) = characters.checked_sub(1) else { return Some("") };
+    if let Some(start) = text.len().checked_sub(characters).filter(|&start| text.as_bytes()[start..].is_ascii()) {
+        return Some(&text[start..]);
+    }
     text.char_indices().nth_back(skipped).map(|(offset, _)| &text[offset..])
 }
 

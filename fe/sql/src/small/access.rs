@@ -122,9 +122,10 @@ impl Translator<'_> {
         let Some(mut columns) = order.iter().map(|key| Some(column(key)?.1)).collect::<Option<Vec<_>>>() else {
             return;
         };
+        let order = columns.first().copied();
         columns.retain(|column| !lookup.sort_key[..fixed].contains(column));
         if free.starts_with(&columns) && lookup.tests.iter().all(|test| searched.contains(&test.column)) {
-            self.lookups[place].enough = Some(Enough { rows, from_end });
+            self.lookups[place].enough = Some(Enough { rows, from_end, order });
         }
     }
 
