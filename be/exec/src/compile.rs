@@ -24,7 +24,7 @@ use crate::plan::{
     Aggregate, Expr, Join, Keep, NullKeys, Plan, Program, Ranking, Route, Slot, SortKey, Window, slots_of,
 };
 use crate::relation::{Collector, Relation};
-use crate::scan::{KeySet, RuntimeFilter, RuntimeTest, Scanner, TopBound, plain_pipeline};
+use crate::scan::{KeySet, RuntimeFilter, RuntimeTest, Scanner, TopBound, plain_pipeline, summarise};
 use crate::sort::sorted_rows;
 use crate::spill::{Gathered, Keyed, Spill};
 use crate::top::Top;
@@ -118,21 +118,7 @@ impl Compiler<'_> {
             }
             Plan::Compute { input, columns } => self.compute(input, columns, needed, filters)?,
             Plan::Join(join) => self.join(join, needed, filters)?,
-            Plan::Aggregate { input, keys, aggregates } => {
-                let aggregates: Vec<_> =
-                    aggregates.iter().filter(|own| needed.contains(&own.output)).copied().collect();
-                let read = keys.iter().copied().chain(aggregates.iter().flat_map(Aggregate::reads)).collect();
-                let on_keys = filters.into_iter().filter(|filter| keys.contains(&filter.slot)).collect();
-                let input = self.produce(input, &read, on_keys)?;
-                let (own_keys, output) = (keys.clone(), needed.clone());
-                let run = Arc::new(move |spill: &Spill, input: &Pipeline| {
-                    aggregate(&spill.execution, &spill.slots, input, &own_keys, &aggregates, |slot| {
-                        output.contains(&slot)
-                    })
-                });
-                self.spill
-                    .run_keyed(input, &Keyed { keys: keys.clone(), holds_rows: false, output: needed.clone(), run })?
-            }
+            Plan::Aggregate { input, keys, aggregates } => self.aggregate(input, keys, aggregates, needed, filters)?,
             Plan::Sort { input, keys, limit } => self.sort(input, keys, *limit, needed)?,
             Plan::Window(window) => self.window(window, needed)?,
             Plan::Limit { input, skip, fetch } => {
@@ -209,6 +195,40 @@ impl Compiler<'_> {
             Ok(batch)
         });
         Ok(pipeline)
+    }
+
+    fn aggregate(
+        &mut self,
+        input: &Plan,
+        keys: &[Slot],
+        aggregates: &[Aggregate],
+        needed: &Slots,
+        filters: Vec<RuntimeFilter>,
+    ) -> Result<Pipeline> {
+        let aggregates: Vec<_> = aggregates.iter().filter(|own| needed.contains(&own.output)).copied().collect();
+        if let Some(totals) = self.summary(input, keys, &aggregates)? {
+            return Ok(totals);
+        }
+        let read = keys.iter().copied().chain(aggregates.iter().flat_map(Aggregate::reads)).collect();
+        let on_keys = filters.into_iter().filter(|filter| keys.contains(&filter.slot)).collect();
+        let input = self.produce(input, &read, on_keys)?;
+        let (own_keys, output) = (keys.to_vec(), needed.clone());
+        let run = Arc::new(move |spill: &Spill, input: &Pipeline| {
+            aggregate(&spill.execution, &spill.slots, input, &own_keys, &aggregates, |slot| output.contains(&slot))
+        });
+        self.spill.run_keyed(input, &Keyed { keys: keys.to_vec(), holds_rows: false, output: needed.clone(), run })
+    }
+
+    /// The one row of totals, if it can be had without reading any. A profile is of the reading.
+    fn summary(&self, input: &Plan, keys: &[Slot], aggregates: &[Aggregate]) -> Result<Option<Pipeline>> {
+        let (Plan::Scan(scan), [], None, None) = (input, keys, &self.execution.profile, self.execution.backends())
+        else {
+            return Ok(None);
+        };
+        let Some(values) = summarise(self.execution.held()?, scan, aggregates)? else { return Ok(None) };
+        let layout = Layout::of_types(aggregates.iter().map(|own| own.output), &self.program.slots)?;
+        let columns = layout.0.iter().zip(&values).map(|((_, shape), value)| shape.repeat(value, 1)).collect();
+        self.collected([Batch { rows: 1, columns }], &layout).map(Some)
     }
 
     fn join(&mut self, plan: &Join, needed: &Slots, filters: Vec<RuntimeFilter>) -> Result<Pipeline> {

@@ -9,6 +9,7 @@ use staffa_common::time_zone::TimeZone;
 use staffa_common::{DataType, Error, Result};
 
 use crate::arrow_stream::read_arrow;
+use crate::cells::Cell;
 use crate::chunks::{CHUNK_BYTES, Chunk, Chunks, rows_per_chunk};
 use crate::compression::{Compression, decompress};
 use crate::computed::Expressions;
@@ -20,6 +21,8 @@ use crate::operations::{Conditions, SIGNS};
 use crate::parallel::map_in_order;
 use crate::parquet_file::ParquetFile;
 use crate::rows::Rows;
+
+const EMPTY_ROW: &str = "the row has only separators; remove it, or set empty_field_as_null to load it as NULLs";
 
 #[derive(Clone, Debug)]
 pub enum Format {
@@ -106,6 +109,7 @@ pub fn read<'a>(input: impl Read + 'a, schema: Arc<TableSchema>, options: ReadOp
             dialect.check()?;
             let mut chunks = Chunks::new(input, CsvCutter { dialect: dialect.clone(), skip_lines }, chunk_bytes, 1);
             let first = if has_names { chunks.next().transpose()? } else { None };
+            first.iter().try_for_each(|chunk| dialect.check_skipped(&chunk.text, chunk.first_line))?;
             // Doris goes by position whatever the names say. That cannot be meant when they are the table's own.
             let header = first.map(|chunk| header_names(&chunk, &dialect)).filter(|names| {
                 options.columns.is_none() && names.iter().all(|name| schema.position_named(name).is_some())
@@ -144,6 +148,11 @@ pub(crate) fn csv_converter(
     let names = names.unwrap_or_else(|| [column_names(&schema), options.trailing_columns.clone()].concat());
     let (width, max_rows) = (names.len(), rows_per_chunk(names.len().max(schema.columns.len())));
     let mapping = Mapping::new(schema, &names, |_| DataType::STRING, &options)?;
+    // A spreadsheet saves an empty row just as other programs save a row of NULLs.
+    let doubts_empty_rows = dialect.quote.is_some()
+        && !options.is_empty_null
+        && width > 1
+        && mapping.fields.iter().any(|field| !field.data_type.is_text());
     let convert = move |chunk| {
         let null_text = NullText {
             text: Some(options.null_text.as_deref().unwrap_or(NULL_TEXT)),
@@ -152,6 +161,11 @@ pub(crate) fn csv_converter(
         };
         let mut rows = convert(&mapping, dialect.split(chunk, width), null_text)?;
         rows.header.clone_from(&header);
+        let is_empty = |(_, span): &(usize, &Cell)| {
+            doubts_empty_rows && span.range().len() == (width - 1) * dialect.separator.len()
+        };
+        let empty = rows.places.spans.iter().enumerate().filter(is_empty);
+        rows.reject(&Vec::from_iter(empty.map(|(row, _)| (row, EMPTY_ROW.to_owned()))))?;
         Ok(rows)
     };
     Ok(Converter { max_rows, convert: Box::new(convert) })

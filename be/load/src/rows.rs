@@ -80,6 +80,9 @@ impl Rows {
 
     /// Takes rows out of `batch`, each for the reason given.
     pub fn reject(&mut self, reasons: &[(usize, String)]) -> Result<()> {
+        if reasons.is_empty() {
+            return Ok(());
+        }
         let mut kept = vec![true; self.batch.num_rows()];
         for (row, reason) in reasons {
             self.rejections.0.push(self.places.reject(*row, format_args!(": {reason}"), &mut kept));

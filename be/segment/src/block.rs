@@ -5,14 +5,14 @@
 //! `packed` is bit-packed by fastlanes in the narrowest lane type that holds it.
 
 use bytemuck::Pod;
-use fastlanes::BitPacking;
+use fastlanes::{BitPacking, FL_ORDER};
 
 pub const BLOCK_ROWS: usize = 2048;
 /// fastlanes packs this many values at a time.
 const CHUNK_ROWS: usize = 1024;
 const SLOPE_SHIFT: u32 = 11;
 /// Up to this many rows, reading each alone is cheaper than unpacking the block.
-const SPARSE_ROWS: usize = 48;
+const SPARSE_ROWS: usize = 64;
 
 pub(crate) const HEADER_WORDS: usize = 6;
 
@@ -182,11 +182,18 @@ impl Block<'_> {
 
     #[inline]
     fn each_lane<L: Lane, Take: FnMut(i64)>(&self, rows: &[u32], mut take: Take) {
-        let width = self.header.width.into();
+        let (width, bits) = (usize::from(self.header.width), 8 * size_of::<L>());
+        let (lanes, packed) = (CHUNK_ROWS / bits, bytemuck::cast_slice::<u64, L>(self.packed));
+        let mask = !u64::MAX.unbounded_shl(width as u32);
+        // The layout of fastlanes, with no call and no branch, so that the cache misses of many rows overlap.
         for row in rows.iter().map(|&row| row as usize % BLOCK_ROWS) {
-            // SAFETY: as in `unpack`, and the index is below 1,024.
-            let lane = unsafe { L::unchecked_unpack_single(width, self.chunk(row / CHUNK_ROWS), row % CHUNK_ROWS) };
-            take(self.value(lane.into(), row));
+            let (chunk, lane) = (row / CHUNK_ROWS, row % lanes);
+            let first_bit = (FL_ORDER[(row % 128 - lane) / 16] * 8 + row % CHUNK_ROWS / 128) * width;
+            let word =
+                |bit: usize| packed.get((chunk * width + bit / bits) * lanes + lane).map_or(0, |&word| word.into());
+            let (low, high): (u64, u64) = (word(first_bit), word(first_bit + width.saturating_sub(1)));
+            let shift = first_bit % bits;
+            take(self.value((low >> shift | high.unbounded_shl((bits - shift) as u32)) & mask, row));
         }
     }
 

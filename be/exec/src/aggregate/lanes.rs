@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use arrow::buffer::ScalarBuffer;
 use staffa_common::Result;
+use staffa_common::byte_view::view_at;
 use staffa_common::sketch::Union;
 use staffa_segment::Dictionary;
 
@@ -249,12 +250,13 @@ impl Lane {
             }
             (Self::Moments(lane), Addends::Moments(values), _) => apply(lane, groups, each(values), Moments::merge),
             (Self::Text(lane), Addends::Coded(codes, dictionary), _) => {
-                let texts =
-                    codes.iter().map(|&code| (code != NO_TEXT).then(|| dictionary.values().value(code as usize)));
+                let values = dictionary.values();
+                let headed = |code: usize| ((values.views()[code] >> 32) as u32, values.value(code));
+                let texts = codes.iter().map(|&code| (code != NO_TEXT).then(|| headed(code as usize)));
                 fold_text(lane, fold, groups, texts);
             }
             (Self::Text(lane), Addends::Text(texts), _) => {
-                fold_text(lane, fold, groups, texts.iter().map(Option::as_deref))
+                fold_text(lane, fold, groups, texts.iter().map(|text| text.as_deref().map(|text| (head(text), text))))
             }
             (Self::Sketches(lane), Addends::Items((items, present)), _) => lane.add_items(groups, items, present),
             (Self::Sketches(lane), Addends::Coded(codes, dictionary), _) => {
@@ -272,16 +274,26 @@ pub fn sketch_bytes(lanes: &mut [Lane]) -> usize {
     lanes.iter_mut().map(|lane| if let Lane::Sketches(sketches) = lane { sketches.heap_bytes() } else { 0 }).sum()
 }
 
+/// The first four bytes, as a view holds them.
+#[inline]
+fn head(text: &[u8]) -> u32 {
+    text.first_chunk().map_or_else(|| (view_at(text, 0, 0) >> 32) as u32, |bytes| u32::from_le_bytes(*bytes))
+}
+
+/// Each text comes with its [`head`], which settles most comparisons without a visit to the rest.
 fn fold_text<'a>(
     lane: &mut [Option<Box<[u8]>>],
     fold: Fold,
     groups: Groups,
-    texts: impl Iterator<Item = Option<&'a [u8]>>,
+    texts: impl Iterator<Item = Option<(u32, &'a [u8])>>,
 ) {
     let better = if fold == Fold::Min { Ordering::Less } else { Ordering::Greater };
-    for (row, text) in texts.enumerate().filter_map(|(row, text)| Some((row, text?))) {
+    for (row, (own, text)) in texts.enumerate().filter_map(|(row, text)| Some((row, text?))) {
         let best = &mut lane[groups.of_row(row)];
-        if best.as_deref().is_none_or(|best| text.cmp(best) == better) {
+        if best
+            .as_deref()
+            .is_none_or(|best| own.swap_bytes().cmp(&head(best).swap_bytes()).then_with(|| text.cmp(best)) == better)
+        {
             *best = Some(text.into());
         }
     }

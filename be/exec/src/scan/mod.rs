@@ -12,6 +12,7 @@ mod plain;
 mod prune;
 mod runtime;
 mod sieve;
+mod summary;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -35,6 +36,7 @@ use self::prune::Candidate;
 pub use self::prune::{Pruning, Reach};
 pub use self::runtime::{KeySet, RuntimeFilter, RuntimeTest, TopBound};
 use self::sieve::{PartSieve, PartTest, Sieve};
+pub use self::summary::summarise;
 use crate::execution::Held;
 use crate::pipeline::{Emit, Layout, Pipeline, Source};
 use crate::plan::{Expr, Scan, ScanColumn, Slot, slots_of};

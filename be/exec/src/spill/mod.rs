@@ -82,14 +82,14 @@ impl Spill {
         input.drain(&self.execution, || (), move |(), _, batch| spool.push(batch)).map(drop)
     }
 
-    /// Holds the rows if they and the work on them take at most half of the memory that is left. The other half is for
+    /// Holds the rows if they and the work on them take at most two thirds of the memory that is left. The rest is for
     /// the operators that run beside this one.
     pub fn gather(&self, input: Pipeline, keys: &[Slot]) -> Result<Gathered> {
         if !self.is_possible() {
             return Relation::collect(&input, &self.execution).map(Gathered::Held);
         }
         let memory = &self.execution.memory;
-        let (allowed, needed, spool) = (memory.room() / 2, AtomicUsize::new(0), Arc::new(OnceLock::new()));
+        let (allowed, needed, spool) = (memory.room() / 3 * 2, AtomicUsize::new(0), Arc::new(OnceLock::new()));
         let (spill, layout, keys, shared) = (self.clone(), input.layout.clone(), keys.to_vec(), spool.clone());
         let add = move |held: &mut Collector, place, batch: Batch| {
             let (before, rows) = (held.bytes(), batch.rows);

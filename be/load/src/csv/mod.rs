@@ -54,6 +54,16 @@ impl Dialect {
         }
     }
 
+    /// A file whose lines end in a carriage return alone would be passed over whole, as its first line.
+    pub(crate) fn check_skipped(&self, text: &[u8], line: u64) -> Result<()> {
+        let has_return = text.trim_ascii().contains(&b'\r') && !text.trim_ascii().contains(&b'\n');
+        if has_return && self.row_delimiter == b"\n" {
+            let message = format!("line {line}: lines end in a carriage return alone; set the row delimiter to \\x0D");
+            return Err(Error::new(ErrorKind::BadValue, message));
+        }
+        Ok(())
+    }
+
     /// Splits a chunk into rows of `width` fields, which is at most [`crate::MAX_FIELDS`].
     pub fn split(&self, chunk: Chunk, width: usize) -> TextRows {
         let quick = regular::split(self, &chunk, width);
@@ -106,7 +116,11 @@ impl CsvCutter {
 impl Cutter for CsvCutter {
     fn cut(&mut self, text: &[u8], line: u64, is_last: bool, max_rows: usize) -> Result<Cut> {
         if self.skip_lines > 0 {
-            return Ok(self.skip(text));
+            let cut = self.skip(text);
+            if is_last {
+                self.dialect.check_skipped(text, line)?;
+            }
+            return Ok(cut);
         }
         let quick = if is_last { None } else { regular::cut(&self.dialect, text, max_rows) };
         quick.map_or_else(|| self.dialect.cut(text, line, is_last, max_rows), Ok)

@@ -181,3 +181,22 @@ fn input_is_read_only_a_little_ahead_of_the_rows_taken() {
     assert!(staffa_load::read(&mut unread, id_and_name().into(), options).unwrap().next().unwrap().is_ok());
     assert!(body.len() - unread.len() <= 100 * 2 * std::thread::available_parallelism().unwrap().get());
 }
+
+#[test]
+fn a_header_does_not_swallow_lines_that_end_in_a_carriage_return() {
+    for (skip_lines, has_names) in [(1, false), (0, true)] {
+        let options = ReadOptions::new(Format::Csv { dialect: Dialect::new(b","), skip_lines, has_names });
+        assert_mentions(
+            &failure("id,name\r1,a\r2,b\r", &id_and_name(), options),
+            "line 1: lines end in a carriage return",
+        );
+    }
+}
+
+#[test]
+fn a_row_of_bare_separators_is_loaded_only_if_it_is_sure_to_mean_nulls() {
+    let loaded = load("1,a\n,\n2,\n", &id_and_name(), commas());
+    assert_eq!(loaded.rows, ["1|a", "2|"]);
+    assert_mentions(&loaded.first_rejection, "line 2: the row has only separators");
+    assert_eq!(rows(",\n", &id_and_name(), ReadOptions { is_empty_null: true, ..commas() }), ["NULL|NULL"]);
+}
