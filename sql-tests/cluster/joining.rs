@@ -40,7 +40,7 @@ fn nodes_join_through_any_member_and_are_listed() {
     client.run(&format!("ALTER SYSTEM ADD BACKEND '{}', {}", first.address(), second.id));
     client.run(&format!("ALTER SYSTEM ADD FOLLOWER '{}'", follower.address()));
     assert_says(&client.error(&format!("ALTER SYSTEM ADD OBSERVER '{}'", first.address())).message, "--join");
-    let (status, body) = first.ports.get("/api/test/get_load_state");
+    let (status, body) = first.ports.get("/api/sql");
     assert!(status == 404 && body.contains("frontend"), "{body}");
 }
 

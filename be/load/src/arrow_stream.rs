@@ -25,6 +25,8 @@ const CONTINUATION: [u8; 4] = [0xff; 4];
 struct Stream<R> {
     input: R,
     decoder: StreamDecoder,
+    /// What the decoder has yet to take of the last message.
+    unread: Buffer,
     /// A file is a stream with a footer, which only repeats it.
     is_file: bool,
 }
@@ -45,7 +47,7 @@ pub(crate) fn read_arrow<'a>(
     table: Arc<TableSchema>,
     options: &ReadOptions,
 ) -> Result<Batches<'a>> {
-    let mut stream = Stream { input, decoder: StreamDecoder::new(), is_file: false };
+    let mut stream = Stream { input, decoder: StreamDecoder::new(), unread: Buffer::default(), is_file: false };
     let first = stream.next_batch()?;
     let Some(schema) = stream.decoder.schema() else { return Ok(Box::new(std::iter::empty())) };
     let binding = Binding::new(&schema, "Arrow", table, options)?;
@@ -63,10 +65,12 @@ pub(crate) fn read_arrow<'a>(
 
 impl<R: Read> Stream<R> {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        while let Some(mut message) = self.next_message()? {
-            if let Some(batch) = self.decoder.decode(&mut message).map_err(unreadable)? {
+        loop {
+            if let Some(batch) = self.decoder.decode(&mut self.unread).map_err(unreadable)? {
                 return Ok(Some(batch));
             }
+            let Some(message) = self.next_message()? else { break };
+            self.unread = message;
         }
         // The decoder finishes a message that has no body only when more bytes follow.
         let last = self.decoder.decode(&mut Buffer::from([CONTINUATION, [0; 4]].concat())).map_err(unreadable)?;

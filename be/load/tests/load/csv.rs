@@ -64,7 +64,7 @@ fn trimming_spares_what_is_in_quotes() {
 
 #[test]
 fn null_text_and_empty_fields() {
-    assert_eq!(rows("\\N,\\N\n,\n\"\\N\",\"\\N\"", &id_and_name(), commas()), ["NULL|NULL", "NULL|", "NULL|\\N"]);
+    assert_eq!(rows("\\N,\\N\n,\"\"\n\"\\N\",\"\\N\"", &id_and_name(), commas()), ["NULL|NULL", "NULL|", "NULL|\\N"]);
     let options = ReadOptions { null_text: Some(b"NA".into()), ..commas() };
     assert_eq!(rows("NA,NA\n1,\"NA\"\n2,\\N", &id_and_name(), options), ["NULL|NULL", "1|NA", "2|\\N"]);
 }

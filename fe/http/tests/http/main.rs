@@ -138,10 +138,7 @@ fn health_needs_no_login_and_all_else_does() {
             assert!(status == 401 && body.contains("Access denied"), "{request}: {status} {body}");
         }
     }
-    assert_eq!(
-        json(server.send("PUT /api/transaction/load", &[], ""))["error"],
-        "PUT /api/transaction/load is not supported"
-    );
+    assert_eq!(json(server.send("GET /api/nothing", &[], ""))["error"], "GET /api/nothing is not supported");
 }
 
 #[test]

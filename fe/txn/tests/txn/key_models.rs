@@ -4,7 +4,7 @@ use futures::future::join_all;
 use staffa_catalog::Ddl;
 use staffa_common::fs::FileSystem;
 use staffa_common::manifest::{RowAddress, Step};
-use staffa_common::schema::{Column, Fold, KeyModel};
+use staffa_common::schema::{Column, Fold, KeyModel, TableSchema};
 use staffa_common::{DataType, ErrorKind, Value};
 use staffa_txn::{LoadOptions, WriterOptions};
 
@@ -231,16 +231,25 @@ async fn a_large_fold_waits_for_its_flush_on_disk() {
 
 #[tokio::test]
 async fn key_indexes_that_do_not_fit_in_memory_are_read_from_disk() {
-    let mut cluster = Cluster::new(table(pairs(KeyModel::Primary), 1), quiet()).await;
-    let mut expected = ints((0..20_000).map(|key| [key, 0]));
+    upsert_by_strides(TableSchema { sort_key: Vec::new(), ..pairs(KeyModel::Primary) }, 20_000, 1).await;
+}
+
+#[tokio::test]
+async fn a_key_that_sorts_the_table_needs_no_index() {
+    upsert_by_strides(pairs(KeyModel::Primary), 70_000, 0).await;
+}
+
+async fn upsert_by_strides(schema: TableSchema, keys: i64, saved_indexes: usize) {
+    let mut cluster = Cluster::new(table(schema, 1), quiet()).await;
+    let mut expected = ints((0..keys).map(|key| [key, 0]));
     cluster.load(&expected).await.unwrap();
     cluster.compact().await;
     // Builds the index, builds and saves it, reads some of its pages, then reads it all.
     for (stride, value) in [(9999, 1), (7001, 2), (1499, 3), (1201, 4), (7, 5)] {
-        cluster.load(&ints((0..20_000).step_by(stride).map(|key| [key, value]))).await.unwrap();
+        cluster.load(&ints((0..keys).step_by(stride).map(|key| [key, value]))).await.unwrap();
         expected.iter_mut().step_by(stride).for_each(|row| row[1] = int(value));
         assert_eq!(cluster.rows(), expected);
-        assert_eq!(temporaries(&cluster), usize::from(value > 1));
+        assert_eq!(temporaries(&cluster), if value > 1 { saved_indexes } else { 0 });
     }
     cluster.assert_lasting(&expected).await;
 }
