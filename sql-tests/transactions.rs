@@ -20,6 +20,7 @@ in_each_shape!(
     an_insert_from_its_own_table_loses_no_update,
     a_session_tells_what_it_can_still_undo,
     a_cancelled_load_ends_though_its_client_has_stalled,
+    a_repeated_insert_stores_what_a_first_one_does,
     small_inserts_share_commits_and_fail_alone
 );
 
@@ -268,4 +269,40 @@ fn small_inserts_share_commits_and_fail_alone(shape: Shape) {
         }
     });
     assert_eq!(client.lines("SELECT count(*), sum(n) FROM t WHERE k > 0"), ["11 44"]);
+}
+
+fn a_repeated_insert_stores_what_a_first_one_does(shape: Shape) {
+    let (_server, mut client) = Server::with_database(shape);
+    let types = [
+        "TINYINT",
+        "BIGINT NOT NULL",
+        "DECIMAL(5, 2)",
+        "DOUBLE",
+        "FLOAT",
+        "BOOLEAN",
+        "DATE",
+        "DATETIME",
+        "VARCHAR(4)",
+        "JSON",
+    ];
+    let literals = "1, 127, 128, 2.5, 1.005, 007, 20240102, -0, -128, -1.555, NULL, NULL, '', '1', '2.5', 'é€', '2024-01-02', '2024-01-02 03:04:05+01:00'";
+    for (number, data_type) in types.into_iter().enumerate() {
+        client.run(&format!("CREATE TABLE t{number} (way INT, n INT, v {data_type}, d INT DEFAULT '7')"));
+        for (n, literal) in literals.split(", ").enumerate() {
+            // A comment keeps a statement from being taken for one before it.
+            let [plain, repeated] = [(0, "/**/"), (1, "")].map(|(way, comment)| {
+                let insert = format!("INSERT INTO t{number} (n, way, v) {comment} VALUES ({n}, {way}, {literal})");
+                client.try_run(&insert).map(drop).map_err(|error| error.message)
+            });
+            assert_eq!(plain, repeated, "{literal} as {data_type}");
+        }
+        let [plain, repeated] =
+            [0, 1].map(|way| client.lines(&format!("SELECT n, v, d FROM t{number} WHERE way = {way} ORDER BY n")));
+        assert!(plain == repeated && !plain.is_empty(), "{data_type}: {plain:?} and {repeated:?}");
+    }
+    for value in [mysql_async::Value::Int(5), "6".into(), mysql_async::Value::NULL, 7.4.into()] {
+        client.try_execute("INSERT INTO t0 VALUES (2, 0, ?, -1)", vec![value]).unwrap();
+    }
+    assert!(client.try_execute("INSERT INTO t0 VALUES (2, 0, ?, -1)", vec![200.into()]).is_err());
+    assert_eq!(client.lines("SELECT v FROM t0 WHERE way = 2 AND d = -1 ORDER BY v"), ["NULL", "5", "6", "7"]);
 }

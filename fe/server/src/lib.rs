@@ -14,6 +14,7 @@ mod options;
 mod ports;
 mod processes;
 mod recovery;
+mod repeated_inserts;
 mod session;
 mod settings;
 mod system;

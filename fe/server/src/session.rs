@@ -24,6 +24,7 @@ use staffa_sql::{Attempt, Instance, QueryContext};
 use crate::admission::{Work, admit};
 use crate::frontend::{Frontend, needs_no_majority};
 use crate::processes::{Batches, Connection, Running};
+use crate::repeated_inserts::RepeatedInserts;
 use crate::transaction::OpenTransaction;
 use crate::writes::Write;
 use crate::{local_file, system, views};
@@ -55,6 +56,7 @@ impl SessionFactory for Sessions {
             variables: Arc::new(Variables::new(&state)),
             user_variables: Arc::default(),
             transaction: None,
+            inserts: RepeatedInserts::default(),
             has_committed_early: Arc::default(),
             frontend: self.0.clone(),
         })
@@ -70,6 +72,7 @@ struct SqlSession {
     user_variables: Arc<HashMap<String, Parameter>>,
     /// Between `BEGIN` and its end. It is an error once a write has failed.
     transaction: Option<Result<Box<OpenTransaction>>>,
+    inserts: RepeatedInserts,
     /// Whether a write has committed under `autocommit = 0`, which the client may think that it can still roll back.
     has_committed_early: Arc<AtomicBool>,
     /// The password that it logged in with while no majority answered, until one confirms it.
@@ -94,7 +97,10 @@ impl Drop for SqlSession {
 #[async_trait]
 impl Session for SqlSession {
     async fn execute<'a>(&mut self, sql: &'a str, allow_more: bool) -> Result<(Outcome, Option<&'a str>)> {
-        let (running, context) = self.begin(sql, Vec::new()).await?;
+        let (mut running, mut context) = self.begin(sql, Vec::new()).await?;
+        if let Some(outcome) = self.insert_again(sql, &mut context, &mut running).await? {
+            return Ok((outcome, None));
+        }
         if let Some(instance) = self.frontend.engine.cached(sql, &context) {
             return Ok((self.rows(instance, context, running).await?, None));
         }
@@ -133,7 +139,10 @@ impl Session for SqlSession {
     async fn execute_prepared(&mut self, prepared: &Prepared, parameters: Vec<Parameter>) -> Result<Outcome> {
         let ParsedStatement { statement, text, pipes_as_concat, settings } =
             prepared.statement.downcast_ref().ok_or_else(|| Error::internal("the statement was prepared elsewhere"))?;
-        let (running, context) = self.begin(text, parameters).await?;
+        let (mut running, mut context) = self.begin(text, parameters).await?;
+        if let Some(outcome) = self.insert_again(text, &mut context, &mut running).await? {
+            return Ok(outcome);
+        }
         let cache_key = Some(&text[..]).filter(|_| *pipes_as_concat == self.variables.pipes_as_concat());
         match cache_key.and_then(|text| self.frontend.engine.cached(text, &context)) {
             Some(instance) => self.rows(instance, context, running).await,
@@ -226,6 +235,20 @@ impl SqlSession {
         Ok((running, context))
     }
 
+    async fn insert_again(
+        &self,
+        text: &str,
+        context: &mut QueryContext,
+        running: &mut Running,
+    ) -> Result<Option<Outcome>> {
+        if !self.inserts.may_hold(text) || self.transaction.is_some() || context.variables.read_only() {
+            return Ok(None);
+        }
+        // Boxed, so that a query does not pay for its size.
+        let outcome = self.inserts.run(text, &self.frontend, context, running).boxed().await?;
+        Ok(outcome.inspect(|_| self.commit_noter()()))
+    }
+
     async fn rows(&self, instance: Instance, mut context: QueryContext, mut running: Running) -> Result<Outcome> {
         let (engine, template) = (&self.frontend.engine, &instance.template);
         if let Some(Ok(transaction)) = &self.transaction {
@@ -309,6 +332,7 @@ impl SqlSession {
             }
             Statement::Show(subject) => return self.show(subject, context, running).await,
             write @ (Statement::Insert { .. } | Statement::Update { .. } | Statement::Delete { .. }) => {
+                cache_key.iter().for_each(|text| self.inserts.remember(text, &write));
                 return self.write(Write::of(write, &context)?, context, &running).boxed().await;
             }
             Statement::CreateTable(definition) => {

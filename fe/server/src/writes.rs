@@ -13,7 +13,7 @@ use staffa_common::ids::{TableId, TxnId};
 use staffa_common::manifest::RowAddress;
 use staffa_common::schema::{KeyModel, TableSchema};
 use staffa_common::session::Outcome;
-use staffa_common::{Error, ErrorKind, Result};
+use staffa_common::{Error, ErrorKind, Result, Value};
 use staffa_exec::unpack_row_address;
 use staffa_parser::sqlparser::ast::{Expr, Ident, Query, SetExpr, Visit, visit_expressions, visit_relations};
 use staffa_parser::{CreateTable, Statement, TableName, is_default};
@@ -27,7 +27,7 @@ use crate::processes::Running;
 /// DDL does not wait for the turn, so a write that holds it can still lose. It runs again this often at most.
 const MAX_RERUNS: usize = 16;
 /// A longer list gains nothing by sharing a commit.
-const MAX_POOLED_ROWS: usize = 64;
+pub const MAX_POOLED_ROWS: usize = 64;
 
 pub struct Write {
     pub database: String,
@@ -88,6 +88,33 @@ fn positions_of<'a>(schema: &TableSchema, names: impl Iterator<Item = &'a String
     Ok(positions)
 }
 
+/// The table column that each of an `INSERT`'s values goes to.
+pub fn targets_of(schema: &TableSchema, columns: Option<&[String]>) -> Result<Vec<usize>> {
+    columns.map_or_else(|| Ok((0..schema.columns.len()).collect()), |names| positions_of(schema, names.iter()))
+}
+
+/// The rows of a query that is only `VALUES`.
+pub fn listed_rows(source: &Query) -> Option<Vec<&[Expr]>> {
+    let is_bare = source.with.is_none() && source.order_by.is_none() && source.limit_clause.is_none();
+    let SetExpr::Values(values) = &*source.body else { return None };
+    is_bare.then(|| values.rows.iter().map(|row| &row[..]).collect())
+}
+
+/// `values` are whole rows, end to end. `None` if they have to go alone.
+pub async fn commit_pooled(
+    database: &str,
+    table: &Arc<Table>,
+    values: Vec<Value>,
+    frontend: &Frontend,
+    context: &QueryContext,
+    running: &Running,
+) -> Result<Option<Outcome>> {
+    let (database, rows) =
+        (context.snapshot.database(database)?.id, values.len() / table.definition.schema.columns.len());
+    let committed = frontend.writer.commit_pooled(database, table, values, running.interruption()).await?;
+    Ok(committed.map(|(label, txn)| committed_as(&label, txn, rows)))
+}
+
 fn check_width(values: usize, columns: usize) -> Result<()> {
     if values == columns {
         Ok(())
@@ -139,17 +166,8 @@ impl Write {
     fn rows(&self, schema: &TableSchema) -> Result<(Rows<'_>, Vec<usize>)> {
         match &self.change {
             Change::Insert { columns, source } => {
-                let targets = columns.as_ref().map_or_else(
-                    || Ok((0..schema.columns.len()).collect()),
-                    |names| positions_of(schema, names.iter()),
-                )?;
-                let is_bare = source.with.is_none() && source.order_by.is_none() && source.limit_clause.is_none();
-                Ok(match &*source.body {
-                    SetExpr::Values(values) if is_bare => {
-                        (Rows::Listed(values.rows.iter().map(|row| &row[..]).collect()), targets)
-                    }
-                    _ => (Rows::Queried(source.clone()), targets),
-                })
+                let rows = listed_rows(source).map_or_else(|| Rows::Queried(source.clone()), Rows::Listed);
+                Ok((rows, targets_of(schema, columns.as_deref())?))
             }
             Change::Rewrite { target, assignments: None } => {
                 Ok((Rows::Queried(target.query(Vec::new()).into()), Vec::new()))
@@ -196,9 +214,10 @@ impl Write {
         let mut assigner = Assigner::new(&table.definition.schema, &targets, context);
         let values = running.guard(listed_columns(&listed, &targets, table, &assigner, frontend, context)).await?;
         let rows = assigner.whole_rows(&values, listed.len(), |rows| writer.misplaced(table, rows))?;
-        let committed =
-            writer.commit_pooled(context.snapshot.database(&self.database)?.id, table, rows, running.interruption());
-        Ok(committed.await?.map(|(label, txn)| committed_as(&label, txn, listed.len())))
+        let values =
+            (0..listed.len()).flat_map(|row| rows.columns().iter().map(move |own| Value::from_array(own, row)));
+        let values = values.collect();
+        commit_pooled(&self.database, table, values, frontend, context, running).await
     }
 
     /// A write that read its table commits only if the table has not changed since. If it has, the write runs

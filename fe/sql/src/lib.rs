@@ -35,6 +35,7 @@ mod views;
 pub use changes::{Target, select_values};
 pub use context::QueryContext;
 pub use engine::Engine;
+pub use literals::{Literal, take_literals};
 pub use mapping::computations;
 pub use planned::Planned;
 pub use small::Attempt;

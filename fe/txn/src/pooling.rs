@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use staffa_catalog::state::Table;
 use staffa_common::ids::{DatabaseId, TableId, TxnId};
-use staffa_common::rows::plain_bytes;
-use staffa_common::{Error, ErrorKind, Result};
+use staffa_common::partition::Partitioning;
+use staffa_common::value::array_of;
+use staffa_common::{Error, ErrorKind, Result, Value};
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::timeout;
 
@@ -41,7 +41,8 @@ impl Default for Pools {
 struct Pool {
     /// As its latest write saw it.
     table: Arc<Table>,
-    rows: Vec<RecordBatch>,
+    /// Whole rows, end to end.
+    rows: Vec<Value>,
     fate: Arc<Fate>,
 }
 
@@ -52,22 +53,38 @@ struct Fate {
     outcome: SetOnce<Result<(String, TxnId)>>,
 }
 
+fn batch_of(table: &Table, rows: &[Value]) -> Result<RecordBatch> {
+    let (schema, width) = (&table.definition.schema, table.definition.schema.columns.len());
+    let columns = schema.columns.iter().enumerate();
+    let arrays = columns.map(|(first, column)| array_of(column.data_type, rows[first..].iter().step_by(width)));
+    Ok(RecordBatch::try_new(schema.arrow(), arrays.collect())?)
+}
+
 impl Writer {
+    /// Whether some partition would take each of the rows, which lie end to end.
+    pub fn has_place_for(&self, table: &Arc<Table>, rows: &[Value]) -> Result<bool> {
+        match &table.definition.partitioning {
+            Partitioning::None | Partitioning::Range { automatic: Some(_), .. } => Ok(true),
+            _ => Ok(self.misplaced(table, &batch_of(table, rows)?)?.is_empty()),
+        }
+    }
+
     /// The rows that no partition of the table would take, each with the reason.
     pub fn misplaced(&self, table: &Arc<Table>, rows: &RecordBatch) -> Result<Vec<(usize, String)>> {
         Router::new(table.clone(), None, &self.partition_indexes)?.misplaced(rows)
     }
 
-    /// Commits whole rows along with those of other callers, and gives the label and the transaction that they share.
+    /// Commits whole rows, which lie end to end, along with those of other callers, and gives the label and the transaction that they share.
     /// `None` means that nothing was committed, perhaps through another's fault, and the rows should go alone.
     pub async fn commit_pooled(
         self: &Arc<Self>,
         database: DatabaseId,
         table: &Arc<Table>,
-        rows: RecordBatch,
+        rows: Vec<Value>,
         interruption: impl Future<Output = Error>,
     ) -> Result<Option<(String, TxnId)>> {
-        if plain_bytes(rows.columns()) > MAX_POOLED_BYTES {
+        let bytes = |value: &Value| if let Value::Bytes(bytes) = value { bytes.len() } else { 0 };
+        if size_of_val(&rows[..]) + rows.iter().map(bytes).sum::<usize>() > MAX_POOLED_BYTES {
             return Ok(None);
         }
         let fate = self.join_pool(database, table, rows);
@@ -86,7 +103,7 @@ impl Writer {
         }
     }
 
-    fn join_pool(self: &Arc<Self>, database: DatabaseId, table: &Arc<Table>, rows: RecordBatch) -> Arc<Fate> {
+    fn join_pool(self: &Arc<Self>, database: DatabaseId, table: &Arc<Table>, rows: Vec<Value>) -> Arc<Fate> {
         let (key, mut open) = ((table.id, table.definition.schema.version), self.pools.open.lock());
         let pool = open.entry(key).or_insert_with(|| {
             let fate = Arc::new(Fate::default());
@@ -94,7 +111,7 @@ impl Writer {
             Pool { table: table.clone(), rows: Vec::new(), fate }
         });
         pool.table = table.clone();
-        pool.rows.push(rows);
+        pool.rows.extend(rows);
         pool.fate.clone()
     }
 
@@ -121,8 +138,9 @@ impl Writer {
         let Pool { table, rows, .. } = self.pools.open.lock().remove(&key).expect("only this task closes the pool");
         let commit = async {
             let _lane = lane?;
+            let rows = batch_of(&table, &rows)?;
             let mut load = self.begin_on(database, table, LoadOptions::default()).await?;
-            load.write(concat_batches(rows[0].schema_ref(), &rows)?).await?;
+            load.write(rows).await?;
             let committed = (load.label().to_owned(), load.txn());
             load.interrupted_by(interrupted()).commit().await.map(|()| committed)
         };
