@@ -29,13 +29,14 @@ def parse_options() -> argparse.Namespace:
     add("--peers", type=list_of(PEERS), default=list(PEERS), help=f"'none' or some of {','.join(PEERS)} (default: all)")
     add("--keys", type=int, default=50_000_000, help="rows of the table that takes upserts (default: 50000000)")
     add("--batch-rows", type=int, default=1_000_000, help="upserts in each load (default: 1000000)")
+    add("--rate", type=int, help="upserts a second to keep to (default: as many as it takes)")
     add("--reload", action="store_true", help="fill the kept store of upserts again")
     add("--seconds", type=int, default=20, help="the length of each run of upserts or inserts (default: 20)")
     add("--threads", type=int, default=64, help="sysbench's connections (default: 64)")
     add("--minutes", type=float, default=20, help="the length of soak (default: 20)")
     options = parser.parse_args()
-    for name in ("rows", "runs", "keys", "batch_rows", "seconds", "threads", "minutes"):
-        if getattr(options, name) <= 0:
+    for name in ("rows", "runs", "keys", "batch_rows", "rate", "seconds", "threads", "minutes"):
+        if (value := getattr(options, name)) is not None and value <= 0:
             parser.error(f"--{name.replace('_', '-')} must be above 0")
     return options
 

@@ -46,6 +46,8 @@ def upserts(options: argparse.Namespace, figures: Figures) -> None:
         os.sync()
         loads, used, start = 0, staffa.processor_seconds(), time.perf_counter()
         while time.perf_counter() - start < options.seconds:
+            if options.rate:
+                time.sleep(max(0, start + loads * options.batch_rows / options.rate - time.perf_counter()))
             stream_load(staffa, files[loads % len(files)])
             loads += 1
         count = ask(staffa, f"SELECT count(*) FROM {UNIQUE}")
